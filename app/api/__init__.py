@@ -1,0 +1,1 @@
+"""Routes and schemas, a file per resource."""

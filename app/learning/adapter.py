@@ -1,0 +1,77 @@
+"""The day adapter: a linear map on the encoder's output, and the only thing fitted by day."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from app.learning.rows import label_means, spread_evenly
+
+COVARIANCE_ROWS_PER_LABEL = 100
+COVARIANCE_ROWS = 8000
+LEAST_SHRINKAGE = 0.09
+PRIOR_ROWS_PER_DIMENSION = 0.3
+
+
+class Adapter(Protocol):
+    """Maps mu [rows, width] into a space in which a query times a template is their cosine similarity."""
+
+    @property
+    def prototype_weight(self) -> float:
+        """The share of a label's score that comes from its prototype; the rest is its nearest template's."""
+
+    def queries(self, mu: Tensor) -> Tensor: ...
+
+    def templates(self, mu: Tensor, fresh: Tensor) -> Tensor:
+        """`fresh` [rows] marks the day's samples: those that the version's night did not see."""
+
+
+@dataclass(frozen=True)
+class Plain:
+    """No adapter: cosine nearest neighbour on the encoder's output."""
+
+    prototype_weight: float = 0.0
+
+    def queries(self, mu: Tensor) -> Tensor:
+        return normalize(mu.float(), dim=1)
+
+    def templates(self, mu: Tensor, fresh: Tensor) -> Tensor:
+        return self.queries(mu)
+
+
+@dataclass(frozen=True)
+class Whitening:
+    centre: Tensor  # [width]
+    transform: Tensor  # [width, width]
+    prototype_weight: float = 0.7
+
+    def queries(self, mu: Tensor) -> Tensor:
+        return normalize((normalize(mu.float(), dim=1) - self.centre) @ self.transform, dim=1)
+
+    def templates(self, mu: Tensor, fresh: Tensor) -> Tensor:
+        return self.queries(mu)
+
+
+def fit_whitening(mu: Tensor, labels: Tensor) -> Whitening:
+    """Centre on the mean of the label means, and whiten by the shrunk within-label covariance.
+
+    This closed form replaces the sleep paper's Eq. 9 for pretrained backbones. Each label's rows are capped, so that
+    a large label does not decide the metric, and so that the cost does not follow the sample count.
+    """
+    present, labels = labels.unique(return_inverse=True)
+    label_count, width = len(present), mu.shape[1]
+    rows = spread_evenly(labels, min(COVARIANCE_ROWS_PER_LABEL, max(3, COVARIANCE_ROWS // label_count)))
+    units, labels = normalize(mu[rows].float(), dim=1), labels[rows]
+    means = label_means(units, labels, label_count)
+    # The mean of one or two labels lies among their samples, which would leave only noise to compare.
+    centre = means.mean(dim=0) * (1 if label_count > 2 else 0)
+    residuals = units - means[labels]
+    scatter = residuals.T @ residuals
+    prior = PRIOR_ROWS_PER_DIMENSION * width
+    shrinkage = max(LEAST_SHRINKAGE, prior / (prior + len(rows) - label_count))
+    identity = torch.eye(width, device=mu.device)
+    covariance = (1 - shrinkage) * scatter * width / scatter.trace().clamp(min=1e-6) + shrinkage * identity
+    factor = torch.linalg.cholesky(covariance)
+    return Whitening(centre, torch.linalg.solve_triangular(factor.T, identity, upper=True))

@@ -1,0 +1,29 @@
+"""Which adapter a version uses by day. Serving and the gate both fit it here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from app.learning.adapter import Adapter, Plain, fit_whitening
+from app.learning.network import Network
+
+
+@dataclass(frozen=True, kw_only=True)
+class Day:
+    """A version's labelled templates, oldest first."""
+
+    mu: Tensor  # [rows, width]
+    labels: Tensor  # [rows]
+    fresh: Tensor  # [rows], true where the version's night did not see the sample
+    has_image: Tensor  # [rows]
+    images: Callable[[Tensor], Tensor]  # rows that have an image -> uint8 [rows, size, size, 3]
+    network: Callable[[], Network]  # loaded on demand, since the closed form does not need it
+
+
+def fit_adapter(description: dict[str, Any], day: Day) -> Adapter:
+    """Fit the adapter that a network's description names. The result depends on the arguments alone."""
+    if description["adapter"] == "whitening":
+        return fit_whitening(day.mu, day.labels)
+    return Plain()

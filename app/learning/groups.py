@@ -1,0 +1,46 @@
+"""Near-duplicates within a label, which count as one piece of evidence."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from app.learning.rows import rows_by_label, spread_evenly
+
+NEAR_FRACTION = 0.35
+ALWAYS_NEAR_DISTANCE = 1e-3
+UNGROUPED = -1
+
+
+def near_distance(units: Tensor, labels: Tensor) -> float:
+    """Return the cosine distance under which two samples are near-duplicates.
+
+    It is a fraction of the usual distance within a label, since every frame of a fixed camera is close to every other.
+    """
+    rows = spread_evenly(labels, 32)
+    usual = [torch.pdist(units[rows[part]]).median() for part in rows_by_label(labels[rows]) if len(part) > 1]
+    typical = float(torch.stack(usual).median()) ** 2 / 2 if usual else 0.0
+    return max(ALWAYS_NEAR_DISTANCE, NEAR_FRACTION * typical)
+
+
+def find_groups(mu: Tensor, labels: Tensor, known: Tensor | None = None) -> Tensor:
+    """Give each row a group number; rows with a number in `known` keep it, and new numbers lie above those.
+
+    A row joins the group of its nearest grouped neighbour, if it is also near that group's first row. Without that
+    condition a slow pan of the camera would chain a whole label into one group.
+    """
+    units = normalize(mu.float(), dim=1)
+    groups = torch.full_like(labels, UNGROUPED) if known is None else known.clone()
+    near, next_group = near_distance(units, labels), int(groups.max()) + 1
+    for rows in rows_by_label(labels):
+        distances, own = (1 - units[rows] @ units[rows].T).numpy(), groups[rows].numpy()
+        for row in (own == UNGROUPED).nonzero()[0]:
+            grouped = (own != UNGROUPED).nonzero()[0]
+            if len(grouped):
+                neighbour = grouped[distances[row, grouped].argmin()]
+                first = (own == own[neighbour]).argmax()
+                if distances[row, neighbour] < near and distances[row, first] < 2 * near:
+                    own[row] = own[neighbour]
+                    continue
+            own[row], next_group = next_group, next_group + 1
+        groups[rows] = torch.from_numpy(own)
+    return groups

@@ -1,0 +1,34 @@
+"""What every kind of network offers to the day and the night."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+TEMPLATE_DTYPE = torch.float16
+
+
+class Network(nn.Module, ABC):
+    """An encoder from images to templates, with the decoder that dreams from them."""
+
+    kind: ClassVar[str]
+    input_size: int
+
+    @abstractmethod
+    def forward(self, images: Tensor) -> Tensor:
+        """Map uint8 RGB images [batch, size, size, 3] to templates [batch, 2, width]: mu, then log variance."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """Return the JSON settings that `load` needs. They include `input_size` and `adapter`, the day's matching."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write the weights as safetensors and JSON files directly in `folder`."""
+
+    @classmethod
+    @abstractmethod
+    def load(cls, folder: Path, description: dict[str, Any]) -> Self:
+        """Read what `save` and `describe` gave, on the CPU and in evaluation mode."""

@@ -1,0 +1,25 @@
+"""Small operations on rows that carry a label."""
+
+import torch
+from torch import Tensor
+
+
+def rows_by_label(labels: Tensor) -> list[Tensor]:
+    """Return the ascending row numbers of each distinct label, in order of label."""
+    counts = labels.unique(return_counts=True)[1]
+    return list(labels.argsort(stable=True).split(counts.tolist())) if len(labels) else []
+
+
+def spread_evenly(labels: Tensor, per_label: int) -> Tensor:
+    """Return at most `per_label` rows of each label, evenly spaced from its first to its last."""
+    chosen = [
+        rows[torch.linspace(0, len(rows) - 1, min(per_label, len(rows))).round().long()]
+        for rows in rows_by_label(labels)
+    ]
+    return torch.cat(chosen).sort().values
+
+
+def label_means(values: Tensor, labels: Tensor, label_count: int) -> Tensor:
+    """Average [rows, width] into [label_count, width]. A label without rows gets zeros."""
+    sums = values.new_zeros(label_count, values.shape[1]).index_add_(0, labels, values)
+    return sums / labels.bincount(minlength=label_count).clamp(min=1)[:, None]

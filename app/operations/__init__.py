@@ -1,0 +1,1 @@
+"""What users can do, written once for every interface."""

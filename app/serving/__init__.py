@@ -1,0 +1,1 @@
+"""Loaded versions, their support sets, and the swap between them."""

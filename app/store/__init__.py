@@ -1,0 +1,1 @@
+"""Tables, queries and blobs. Nothing here imports torch."""

@@ -1,0 +1,3 @@
+"""Benchmarks that drive a real server over HTTP."""
+
+import app  # noqa: F401  (turns telemetry off)

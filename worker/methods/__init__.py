@@ -1,0 +1,1 @@
+"""The methods of a night. Nothing here knows of the web, the database or the settings."""
