@@ -1,7 +1,8 @@
 """The day adapter: a linear map on the encoder's output, and the only thing fitted by day."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,43 +16,48 @@ LEAST_SHRINKAGE = 0.09
 PRIOR_ROWS_PER_DIMENSION = 0.3
 
 
-class Adapter(Protocol):
-    """Maps mu [rows, width] into a space in which a query times a template is their cosine similarity."""
+class Adapted(NamedTuple):
+    directions: Tensor  # [rows, adapted width]; a query's times a template's is their cosine similarity
+    lengths: Tensor  # [rows]
 
-    @property
-    def prototype_weight(self) -> float:
-        """The share of a label's score that comes from its prototype; the rest is its nearest template's."""
 
-    def queries(self, mu: Tensor) -> Tensor: ...
+def split_length(vectors: Tensor) -> Adapted:
+    return Adapted(normalize(vectors, dim=1), vectors.norm(dim=1))
 
-    def templates(self, mu: Tensor, fresh: Tensor) -> Tensor:
+
+class Adapter(ABC):
+    prototype_weight: ClassVar[float] = 0.0  # the prototype's share of a label's score, beside the nearest template's
+
+    @abstractmethod
+    def queries(self, mu: Tensor) -> Adapted: ...
+
+    def templates(self, mu: Tensor, fresh: Tensor) -> Adapted:
         """`fresh` [rows] marks the day's samples: those that the version's night did not see."""
+        return self.queries(mu)
+
+    def refit(self, mu: Tensor, labels: Tensor) -> "Adapter":
+        """Fit on a subset, so that the other rows can be scored as strangers. Only an adapter that reads labels must."""
+        return self
 
 
-@dataclass(frozen=True)
-class Plain:
+class Plain(Adapter):
     """No adapter: cosine nearest neighbour on the encoder's output."""
 
-    prototype_weight: float = 0.0
-
-    def queries(self, mu: Tensor) -> Tensor:
-        return normalize(mu.float(), dim=1)
-
-    def templates(self, mu: Tensor, fresh: Tensor) -> Tensor:
-        return self.queries(mu)
+    def queries(self, mu: Tensor) -> Adapted:
+        return split_length(normalize(mu.float(), dim=1))
 
 
 @dataclass(frozen=True)
-class Whitening:
+class Whitening(Adapter):
+    prototype_weight = 0.8
     centre: Tensor  # [width]
     transform: Tensor  # [width, width]
-    prototype_weight: float = 0.7
 
-    def queries(self, mu: Tensor) -> Tensor:
-        return normalize((normalize(mu.float(), dim=1) - self.centre) @ self.transform, dim=1)
+    def queries(self, mu: Tensor) -> Adapted:
+        return split_length((normalize(mu.float(), dim=1) - self.centre) @ self.transform)
 
-    def templates(self, mu: Tensor, fresh: Tensor) -> Tensor:
-        return self.queries(mu)
+    def refit(self, mu: Tensor, labels: Tensor) -> Adapter:
+        return fit_whitening(mu, labels)
 
 
 def fit_whitening(mu: Tensor, labels: Tensor) -> Whitening:

@@ -31,6 +31,10 @@ class Backbone(nn.Module, ABC):
     def pool(self, hidden: Tensor) -> list[Tensor]:
         """Summarise a block's output as parts of shape [batch, channels]."""
 
+    def use_plain_attention(self) -> None:
+        """On a CPU, fused attention's backward pass alone takes a third of a training step."""
+        self.model.set_attn_implementation("eager")
+
     def features(self, hidden: Tensor) -> Tensor:
         """Run the blocks on the stem's output, and join the pooled parts as [batch, width]."""
         parts = []

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 from torch import Tensor
 
 from app.learning.adapter import Adapter, Plain, fit_whitening
+from app.learning.elbo_adapter import MOST_IMAGES, fit_elbo_adapter
 from app.learning.network import Network
+from app.learning.pixels import ConvolutionalVae
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,8 +24,11 @@ class Day:
     network: Callable[[], Network]  # loaded on demand, since the closed form does not need it
 
 
-def fit_adapter(description: dict[str, Any], day: Day) -> Adapter:
+def fit_adapter(name: str, day: Day) -> Adapter:
     """Fit the adapter that a network's description names. The result depends on the arguments alone."""
-    if description["adapter"] == "whitening":
+    if name == "whitening":
         return fit_whitening(day.mu, day.labels)
+    if name == "elbo":
+        rows = (day.fresh & day.has_image).nonzero()[-MOST_IMAGES:, 0]
+        return fit_elbo_adapter(cast(ConvolutionalVae, day.network()), day.images(rows))
     return Plain()

@@ -6,7 +6,7 @@ from torch.nn.functional import normalize
 
 from app.learning.rows import rows_by_label, spread_evenly
 
-NEAR_FRACTION = 0.35
+NEAR_FRACTION = 0.25
 ALWAYS_NEAR_DISTANCE = 1e-3
 UNGROUPED = -1
 
@@ -22,15 +22,15 @@ def near_distance(units: Tensor, labels: Tensor) -> float:
     return max(ALWAYS_NEAR_DISTANCE, NEAR_FRACTION * typical)
 
 
-def find_groups(mu: Tensor, labels: Tensor, known: Tensor | None = None) -> Tensor:
-    """Give each row a group number; rows with a number in `known` keep it, and new numbers lie above those.
+def find_groups(mu: Tensor, labels: Tensor, known: Tensor | None = None, *, first_number: int = 0) -> Tensor:
+    """Give each row a group number; rows with a number in `known` keep it, and new ones start at `first_number`.
 
     A row joins the group of its nearest grouped neighbour, if it is also near that group's first row. Without that
     condition a slow pan of the camera would chain a whole label into one group.
     """
     units = normalize(mu.float(), dim=1)
     groups = torch.full_like(labels, UNGROUPED) if known is None else known.clone()
-    near, next_group = near_distance(units, labels), int(groups.max()) + 1
+    near, next_group = near_distance(units, labels), first_number
     for rows in rows_by_label(labels):
         distances, own = (1 - units[rows] @ units[rows].T).numpy(), groups[rows].numpy()
         for row in (own == UNGROUPED).nonzero()[0]:

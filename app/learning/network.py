@@ -4,10 +4,12 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-import torch
 from torch import Tensor, nn
 
-TEMPLATE_DTYPE = torch.float16
+
+def as_floats(images: Tensor) -> Tensor:
+    """Map uint8 images [batch, size, size, 3] to [batch, 3, size, size] in 0 to 1."""
+    return images.permute(0, 3, 1, 2).float() / 255
 
 
 class Network(nn.Module, ABC):

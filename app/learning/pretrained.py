@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from app.errors import BadInput
 from app.learning.backbones import Backbone, load_backbone
-from app.learning.network import Network
+from app.learning.network import Network, as_floats
 
 DEFAULT_INPUT_SIZE = 224
 HEAD_RANK = 64
@@ -28,6 +28,11 @@ class Bypass(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return inputs + inputs @ self.down @ self.up
+
+    def invert(self, outputs: Tensor) -> Tensor:
+        """Return the inputs that give these outputs, exactly, by the Woodbury identity."""
+        core = torch.eye(HEAD_RANK, device=outputs.device) + self.up @ self.down
+        return outputs - outputs @ self.down @ torch.linalg.solve(core, self.up)
 
 
 class FeatureVae(nn.Module):
@@ -65,12 +70,12 @@ class PretrainedNetwork(Network):
         processor = json.loads((folder / "preprocessor_config.json").read_bytes())
         return cls(backbone, input_size=size, mean=processor["image_mean"], deviation=processor["image_std"]).eval()
 
-    def normalise(self, images: Tensor) -> Tensor:
-        """Map uint8 images [batch, size, size, 3] to the stem's input [batch, 3, size, size]."""
-        return (images.permute(0, 3, 1, 2).float() / 255 - self.mean) / self.deviation
+    def stem(self, pixels: Tensor) -> Tensor:
+        """Map pixels [batch, 3, size, size] in 0 to 1 to the first block's input."""
+        return self.backbone.stem((pixels - self.mean) / self.deviation)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.vae(self.backbone.features(self.backbone.stem(self.normalise(images))))
+        return self.vae(self.backbone.features(self.stem(as_floats(images))))
 
     def describe(self) -> dict[str, Any]:
         return {

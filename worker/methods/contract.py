@@ -1,7 +1,7 @@
 """What a night gives a method, and what it gets back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -9,19 +9,19 @@ from torch import Tensor
 
 from app.learning.network import Network
 
-NO_LABEL = -1
-
 
 @dataclass(frozen=True, kw_only=True)
 class Lessons:
     """The samples that a method may train on, oldest first, on the CPU. Held-out samples are never among them."""
 
     templates: Tensor  # float32 [rows, 2, width], under the network that the method starts from
-    labels: Tensor  # [rows], from 0 without gaps; NO_LABEL only where a `pixels` network needs its initial training
+    labels: Tensor  # [rows], from 0 without gaps
     groups: Tensor  # [rows]; near-duplicates share a number
     fresh: Tensor  # [rows], true for the day's samples: those that the starting network's nights did not see
     has_image: Tensor  # [rows]
+    all_have_images: bool  # the held-out samples too
     images: Callable[[Tensor, int], Tensor]  # rows that have an image, size -> uint8 [rows, size, size, 3]
+    unlabelled_images: Callable[[int], Tensor]  # size -> images, for the initial training of `pixels`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,10 +33,20 @@ class Run:
     first_night: bool  # the starting network has never been trained by a night
     progress: Callable[[float], None]  # takes 0 to 1; cheap, so call it at every step: it raises to cancel the night
 
+    def part(self, start: float, end: float) -> "Run":
+        """Return the run of a stage that takes this part of the progress and of the time budget."""
+        return replace(
+            self,
+            budget_seconds=self.budget_seconds and self.budget_seconds * (end - start),
+            progress=lambda fraction: self.progress(start + (end - start) * fraction),
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
     network: Network  # a trained copy, in evaluation mode
-    # Maps templates [rows, 2, width] of the starting network to the new one's, for samples that have no image.
-    carry: Callable[[Tensor], Tensor]
+    # Maps the starting network's templates [rows, 2, width], and their `fresh`, to the new one's. It is required
+    # when a sample has no image, and used for every sample if `carries_all`.
+    carry: Callable[[Tensor, Tensor], Tensor] | None = None
+    carries_all: bool = False
     notes: dict[str, Any] = field(default_factory=dict)  # JSON, for the report

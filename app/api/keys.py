@@ -1,0 +1,54 @@
+"""Routes for keys."""
+
+from datetime import datetime
+from typing import Annotated
+
+from fastapi import APIRouter, Depends
+from pydantic import Field
+
+from app.api.dependencies import Body, Reply, TheCaller, ThePaging, TheService, needs
+from app.errors import Forbidden
+from app.operations import keys
+from app.operations.classifiers import NAME
+from app.operations.keys import Scope
+from app.store.queries import Page
+
+
+async def _unlimited(caller: TheCaller) -> None:
+    if caller.classifiers is not None:
+        raise Forbidden("A key that is limited to some classifiers cannot manage keys. Use an unlimited admin key.")
+
+
+router = APIRouter(prefix="/v1/admin/keys", tags=["keys"], dependencies=[*needs(Scope.ADMIN), Depends(_unlimited)])
+
+
+class NewKey(Body):
+    scope: Scope
+    classifiers: list[Annotated[str, Field(pattern=f"^{NAME.pattern}$")]] | None = Field(None, min_length=1)
+
+
+class Key(Reply):
+    id: str
+    scope: Scope
+    classifiers: list[str] | None
+    created_at: datetime
+
+
+class CreatedKey(Key):
+    key: str
+
+
+@router.post("", status_code=201)
+def create_key(body: NewKey, service: TheService) -> CreatedKey:
+    row, key = keys.create_key(service.store, body.scope, body.classifiers)
+    return CreatedKey.model_validate(row._asdict() | {"key": key})
+
+
+@router.get("")
+def list_keys(service: TheService, paging: ThePaging) -> Page[Key]:
+    return keys.list_keys(service.store, paging).map(Key.model_validate)
+
+
+@router.delete("/{id}", status_code=204)
+def revoke_key(id: str, service: TheService) -> None:
+    keys.revoke_key(service.store, id)

@@ -1,0 +1,64 @@
+"""Routes for nights."""
+
+from datetime import datetime
+from typing import Any
+
+from fastapi import APIRouter
+
+from app.api.dependencies import Reply, TheCaller, ThePaging, TheService, needs
+from app.operations import classifiers, nights
+from app.operations.keys import Scope
+from app.operations.nights import NightRequest
+from app.service import Service
+from app.store.queries import Page
+from app.store.tables import NightState, Row
+
+router = APIRouter(prefix="/v1/admin", tags=["nights"], dependencies=needs(Scope.ADMIN))
+
+
+class Night(Reply):
+    id: str
+    classifier: str
+    state: NightState
+    method: str
+    progress: float
+    version: int | None
+    reason: str | None
+    report: dict[str, Any] | None
+    due_at: datetime | None
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+def _reply(service: Service, night: Row, classifier: Row) -> Night:
+    fields = night._asdict() | {"classifier": classifier.name}
+    # A client that reads "promoted" expects the next answer to come from the new version.
+    if night.version == classifier.active_version and service.registry.is_swapping(classifier):
+        fields |= {"state": NightState.RUNNING, "finished_at": None}
+    return Night.model_validate(fields)
+
+
+@router.post("/classifiers/{name}/nights", status_code=202)
+def start_night(name: str, service: TheService, body: NightRequest | None = None) -> Night:
+    return _reply(service, *classifiers.start_night(service.store, name, body or NightRequest.model_validate({})))
+
+
+@router.get("/classifiers/{name}/nights")
+def list_nights(name: str, service: TheService, paging: ThePaging) -> Page[Night]:
+    page, classifier = nights.list_nights(service.store, name, paging)
+    return page.map(lambda night: _reply(service, night, classifier))
+
+
+@router.get("/nights/{id}")
+def get_night(id: str, service: TheService, caller: TheCaller) -> Night:
+    night, classifier = nights.get_night(service.store, id)
+    caller.require(Scope.ADMIN, classifier.name)
+    return _reply(service, night, classifier)
+
+
+@router.delete("/nights/{id}")
+def cancel_night(id: str, service: TheService, caller: TheCaller) -> Night:
+    get_night(id, service, caller)
+    nights.cancel_night(service.store, id)
+    return get_night(id, service, caller)

@@ -1,0 +1,24 @@
+"""The route for predictions."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from app.api.bodies import OPENAPI_BODY, Submissions
+from app.api.dependencies import TheService, needs
+from app.operations.keys import Scope
+from app.operations.predict import Predictions, predict
+
+router = APIRouter(tags=["predictions"], dependencies=needs(Scope.PREDICT))
+
+
+@router.post("/v1/classifiers/{name}/predict", openapi_extra=OPENAPI_BODY)
+def predict_images(
+    name: str,
+    submissions: Submissions,
+    service: TheService,
+    top_k: Annotated[int, Query(ge=1)] = 5,
+    labels: Annotated[list[str] | None, Query(description="Choose among these only.")] = None,
+    capture: Annotated[bool, Query(description="Keep the images for review.")] = False,
+) -> Predictions:
+    return predict(service, name, submissions, top_k=top_k, among=labels, capture=capture)

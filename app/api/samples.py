@@ -1,0 +1,88 @@
+"""Routes for samples."""
+
+from datetime import datetime
+from typing import Any
+
+from fastapi import APIRouter, Response
+
+from app.api.bodies import OPENAPI_BODY, Submissions
+from app.api.dependencies import Body, Reply, TheCaller, ThePaging, TheService, needs
+from app.operations import samples
+from app.operations.keys import Scope
+from app.operations.teach import OnConflict, Taught, teach
+from app.operations.text import clean_label
+from app.service import Service
+from app.store.queries import Page
+
+router = APIRouter(prefix="/v1/classifiers/{name}/samples", tags=["samples"])
+
+
+class TaughtSamples(Reply):
+    samples: list[Taught]
+
+
+class Sample(Reply):
+    id: str
+    label: str | None
+    external_id: str | None
+    metadata: dict[str, Any] | None
+    media_type: str
+    has_image: bool
+    captured: bool
+    held_out: bool | None
+    created_at: datetime
+
+
+class Relabelling(Body):
+    label: str | None
+
+
+def _label(service: Service, text: str | None) -> str | None:
+    return None if text is None else clean_label(text, service.settings.max_label_characters)
+
+
+@router.post("", status_code=201, dependencies=needs(Scope.TEACH), openapi_extra=OPENAPI_BODY)
+def add_samples(
+    name: str, submissions: Submissions, service: TheService, caller: TheCaller, on_conflict: OnConflict = "error"
+) -> TaughtSamples:
+    if on_conflict == "relabel":
+        caller.require(Scope.CURATE)
+    may_create = caller.has(Scope.ADMIN)
+    return TaughtSamples(samples=teach(service, name, submissions, on_conflict=on_conflict, may_create=may_create))
+
+
+@router.get("", dependencies=needs(Scope.CURATE))
+def list_samples(
+    name: str,
+    service: TheService,
+    paging: ThePaging,
+    label: str | None = None,
+    labelled: bool | None = None,
+    external_id: str | None = None,
+) -> Page[Sample]:
+    label = _label(service, label)
+    page = samples.list_samples(service.store, name, paging, label=label, labelled=labelled, external_id=external_id)
+    return page.map(Sample.model_validate)
+
+
+@router.get("/{id}", dependencies=needs(Scope.CURATE))
+def get_sample(name: str, id: str, service: TheService) -> Sample:
+    return Sample.model_validate(samples.get_sample(service.store, name, id))
+
+
+@router.get("/{id}/image", dependencies=needs(Scope.CURATE), response_class=Response)
+def get_image(name: str, id: str, service: TheService) -> Response:
+    data, media_type = samples.get_image(service.store, name, id)
+    return Response(
+        data, media_type=media_type, headers={"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+    )
+
+
+@router.patch("/{id}", dependencies=needs(Scope.CURATE))
+def relabel_sample(name: str, id: str, body: Relabelling, service: TheService) -> Sample:
+    return Sample.model_validate(samples.relabel(service.store, name, id, _label(service, body.label)))
+
+
+@router.delete("/{id}", status_code=204, dependencies=needs(Scope.CURATE))
+def delete_sample(name: str, id: str, service: TheService) -> None:
+    samples.delete_sample(service.store, name, id)

@@ -1,0 +1,34 @@
+"""Routes for versions."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path
+
+from app.api.dependencies import Reply, ThePaging, TheService, needs
+from app.operations import versions
+from app.operations.keys import Scope
+from app.store.queries import Page
+
+router = APIRouter(prefix="/v1/admin/classifiers/{name}/versions", tags=["versions"], dependencies=needs(Scope.ADMIN))
+
+
+class Version(Reply):
+    number: int
+    active: bool
+    backbone: str
+    night_id: str | None
+    reason: str | None
+    report: dict[str, Any] | None
+    created_at: datetime
+    activated_at: datetime | None
+
+
+@router.get("")
+def list_versions(name: str, service: TheService, paging: ThePaging) -> Page[Version]:
+    return versions.list_versions(service.store, name, paging).map(Version.model_validate)
+
+
+@router.post("/{number}/activate")
+def activate_version(name: str, number: Annotated[int, Path(ge=0, lt=2**31)], service: TheService) -> Version:
+    return Version.model_validate(versions.activate(service, name, number))

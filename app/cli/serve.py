@@ -1,0 +1,50 @@
+"""The API process, with the worker under its supervision."""
+
+import logging
+import socket
+import threading
+import time
+
+import uvicorn
+
+from app.admin_key import ensure_admin_key, key_file
+from app.api.main import create_api
+from app.child import start_child
+from app.errors import NightschoolError
+from app.service import Service
+from app.settings import Settings
+
+RESTART_SECONDS = 2
+DRAIN_SECONDS = 30
+
+log = logging.getLogger(__name__)
+
+
+def serve(settings: Settings, host: str, port: int, *, with_worker: bool) -> None:
+    service = Service(settings)
+    api = create_api(service, ensure_admin_key(settings))
+    if settings.admin_key is None:
+        log.info("The admin key is in %s; `nightschool key` prints it", key_file(settings))
+    service.start()
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise NightschoolError(
+            f"Cannot listen on {host} port {port}: {error.strerror}. Use --host or --port."
+        ) from error
+    if with_worker:
+        threading.Thread(target=_supervise_worker, args=[settings], daemon=True).start()
+    log.info("Serving on http://%s:%d, computing on %s", host, port, service.hardware.name)
+    config = uvicorn.Config(api, log_config=None, access_log=False, timeout_graceful_shutdown=DRAIN_SECONDS)
+    try:
+        uvicorn.Server(config).run([listener])
+    finally:
+        service.stop()
+
+
+def _supervise_worker(settings: Settings) -> None:
+    while True:
+        with (worker := start_child("worker", settings)):
+            worker.wait()
+        time.sleep(RESTART_SECONDS)
+        log.warning("The worker ended with code %d; starting it again", worker.returncode)

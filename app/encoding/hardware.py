@@ -1,0 +1,36 @@
+"""The device and the threads that a process computes on."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+from app.errors import NightschoolError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Hardware:
+    def __init__(self, device: str, threads: int) -> None:
+        if device == "cuda" and not torch.cuda.is_available():
+            raise NightschoolError("NIGHTSCHOOL_DEVICE is cuda, but torch finds no GPU. Set it to auto or cpu.")
+        self.device = torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+        self.threads = threads
+        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="encode")
+
+    @property
+    def name(self) -> str:
+        return f"cuda ({torch.cuda.get_device_name()})" if self.device.type == "cuda" else "cpu"
+
+    def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Work in parallel, but queue few items at a time, so that a bulk upload cannot starve a prediction."""
+        results: list[Result] = []
+        queued: deque[Future[Result]] = deque()
+        for item in items:
+            if len(queued) > self.threads:
+                results.append(queued.popleft().result())
+            queued.append(self._pool.submit(work, item))
+        return results + [future.result() for future in queued]

@@ -1,0 +1,77 @@
+"""Turning scores into confidence, and distance into novelty, from samples that are scored as strangers."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from app.learning.adapter import Adapter
+from app.learning.groups import find_groups
+from app.learning.matching import score
+from app.learning.rows import rows_by_label, spread_evenly
+
+PRIOR_SCALE = 20.0
+PRIOR_DISTANCE = 0.8
+PRIOR_ROWS = 3  # how many left-out rows the priors are worth
+LABEL_NOISE = 0.02
+DISTANCE_MARGIN = 1.75  # over the 95th percentile: tomorrow's photos differ more from today's than those do among them
+FOLDS = 4
+ENOUGH_ROWS = 300
+MOST_ROWS = 4000
+UNKNOWN_NOVELTY = 0.5
+
+
+@dataclass(frozen=True)
+class Calibration:
+    scale: float = PRIOR_SCALE  # the inverse of the softmax's temperature
+    unknown_distance: float = PRIOR_DISTANCE
+
+    def novelty(self, distance: float) -> float:
+        """Return 0 for a taught image, UNKNOWN_NOVELTY at the threshold, and towards 1 beyond it."""
+        return distance**2 / (distance**2 + self.unknown_distance**2)
+
+
+def log_losses(scores: Tensor, labels: Tensor, scale: float) -> Tensor:
+    """Return each row's log loss, allowing for a few wrong labels so that no row can outweigh the others."""
+    right = (scale * scores).softmax(dim=1).gather(1, labels[:, None])[:, 0]
+    return -((1 - LABEL_NOISE) * right + LABEL_NOISE / scores.shape[1]).log()
+
+
+def fit_scale(scores: Tensor, labels: Tensor) -> float:
+    """Minimise log loss under a log-normal prior, which keeps the scale finite when every row is right."""
+
+    def cost(scale: float) -> float:
+        return float(log_losses(scores, labels, scale).sum()) + math.log(scale / PRIOR_SCALE) ** 2
+
+    coarse = min((PRIOR_SCALE * 1.5**step for step in range(-6, 9)), key=cost)
+    return min((coarse * 1.05**step for step in range(-4, 5)), key=cost)
+
+
+def calibrate(adapter: Adapter, mu: Tensor, labels: Tensor, fresh: Tensor, trained: Tensor) -> Calibration:
+    """Leave whole groups of near-duplicates out of templates and adapter, and fit on how they are then answered.
+
+    Rows that the network was `trained` on are never the ones left out, since it answers them far too well.
+    """
+    present, labels = labels.unique(return_inverse=True)
+    rows = spread_evenly(labels, min(200, max(3, MOST_ROWS // len(present))))
+    mu, labels, fresh, trained = mu[rows], labels[rows], fresh[rows], trained[rows]
+    groups, folds = find_groups(mu, labels), torch.full_like(labels, -1)
+    for own in rows_by_label(labels):
+        distinct, order = groups[own].unique(return_inverse=True)
+        if len(distinct) > 1:
+            folds[own] = order % FOLDS
+    parts: list[tuple[Tensor, Tensor, Tensor]] = []
+    for fold in range(FOLDS):
+        out = (folds == fold) & ~trained
+        if out.any() and sum(len(part[0]) for part in parts) < ENOUGH_ROWS:
+            kept = ~torch.isin(groups, groups[out])
+            fitted = adapter.refit(mu[kept], labels[kept])
+            found = score(fitted, mu[out], mu[kept], labels[kept], fresh[kept], label_count=len(present))
+            parts.append((labels[out], *found))
+    if not parts:
+        return Calibration()
+    truth, scores, distances = map(torch.cat, zip(*parts, strict=True))
+    measured = max(1e-4, DISTANCE_MARGIN * float(distances.quantile(0.95)))
+    trust = len(distances) / (len(distances) + PRIOR_ROWS)
+    return Calibration(fit_scale(scores, truth), measured**trust * PRIOR_DISTANCE ** (1 - trust))

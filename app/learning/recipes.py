@@ -1,0 +1,61 @@
+"""The options of a night. They live here, without torch, because the API checks them before the worker runs them."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Literal
+
+
+def _between(default: float, low: float, high: float) -> Any:
+    return field(default=default, metadata={"range": (low, high)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    __pydantic_config__: ClassVar[dict[str, str]] = {"extra": "forbid"}
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            if "range" in option.metadata:
+                low, high = option.metadata["range"]
+                if not low <= getattr(self, option.name) <= high:
+                    raise ValueError(f"{option.name} must be between {low} and {high}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SleepOptions(Options):
+    """Sleep on a pretrained backbone."""
+
+    epochs: float = _between(20, 0.1, 1000)
+    effort: float = _between(1, 0.01, 1000)  # scales the bound on a night's arithmetic
+    replay_per_label: int = _between(10, 0, 1000)  # older samples an epoch
+    plastic_share: float = _between(1, 0, 1)  # of the backbone's blocks, from the top
+    learning_rate: float = _between(1e-4, 0, 1e-2)
+    augment: bool = True
+    contrastive_weight: float = _between(0.2, 0, 100)
+    elbo_weight: float = _between(0.1, 0, 100)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PixelsOptions(Options):
+    """Sleep on the convolutional VAE."""
+
+    latent_width: int = _between(32, 2, 512)  # read by the first night only
+    initial_steps: int = _between(1500, 1, 1_000_000)
+    steps: int = _between(1500, 1, 1_000_000)
+    learning_rate: float = _between(2e-3, 0, 1e-1)
+    adapter: bool = True  # for the day's dreams, and for the day after
+    dreams_only: bool = False
+    augment: bool = True
+    kl_weight: float = _between(0.2, 0, 100)
+    contrastive: Literal["cosine", "margin", "none"] = "cosine"
+    contrastive_weight: float = _between(50, 0, 10_000)
+    margin: float = _between(50, 0, 10_000)
+
+
+PAPER_RECIPE: dict[str, Any] = {
+    "steps": 800,
+    "dreams_only": True,
+    "augment": False,
+    "kl_weight": 1.0,
+    "contrastive": "margin",
+    "contrastive_weight": 1.0,
+}

@@ -1,0 +1,27 @@
+"""Making a version the active one: the transaction that promotion, approval and rollback share."""
+
+import sqlalchemy as sa
+
+from app.errors import Conflict
+from app.operations.erasure import mark_absorbed
+from app.store.queries import active_version, has_template, needs_template
+from app.store.tables import Row, classifiers, now, samples, versions
+
+
+def refuse_loss(connection: sa.Connection, classifier: Row, version: Row) -> None:
+    serving = has_template(active_version(connection, classifier).id)
+    lost = sa.select(sa.func.count()).select_from(samples).where(needs_template(version), ~samples.c.has_image, serving)
+    if count := connection.scalar(lost):
+        raise Conflict(
+            f"Version {version.number} has no template for {count} samples of {classifier.name!r} whose images were "
+            "erased, so they would be lost. Activate a later version, or delete them first."
+        )
+
+
+def switch_to(connection: sa.Connection, classifier: Row, version: Row) -> list[str]:
+    """Switch the locked classifier. Returns the samples whose image files are to be deleted after the commit."""
+    refuse_loss(connection, classifier, version)
+    switched = {"active_version": version.number, "activation": classifier.activation + 1}
+    connection.execute(classifiers.update().where(classifiers.c.id == classifier.id).values(switched))
+    connection.execute(versions.update().where(versions.c.id == version.id).values(activated_at=now()))
+    return [] if classifier.keep_images else mark_absorbed(connection, version)

@@ -1,0 +1,125 @@
+"""Creating, changing and deleting classifiers."""
+
+import re
+from typing import Any, Literal
+
+import sqlalchemy as sa
+from pydantic import BaseModel, ConfigDict, Field
+
+from app.encoding.bases import ensure_base
+from app.errors import BadInput, Conflict
+from app.operations.nights import NightRequest, queue_night
+from app.operations.schedules import write_schedule
+from app.service import Service
+from app.store.blobs import remove_folder
+from app.store.database import Store
+from app.store.queries import (
+    Page,
+    Paging,
+    active_version,
+    find_classifier,
+    get_classifier,
+    read_page,
+    reread_classifier,
+)
+from app.store.tables import Row, classifiers, now, samples, versions
+
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+
+
+class Choices(BaseModel):
+    """What a user can set when creating a classifier, and change later."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    backbone: str | None = Field(None, min_length=1, max_length=1000, description="A hub name, a folder, or `pixels`.")
+    keep_images: bool = True
+    input_size: int | None = Field(None, ge=16, le=1024, description="In pixels. By default each night chooses.")
+    promote: Literal["auto", "manual"] = "auto"
+
+    def stored(self) -> dict[str, Any]:
+        return {"keep_images": self.keep_images, "settings": self.model_dump(include={"input_size", "promote"})}
+
+
+def create_classifier(service: Service, name: str, choices: Choices) -> None:
+    if not NAME.fullmatch(name):
+        raise BadInput(
+            f"{name[:80]!r} cannot name a classifier. Use up to 64 ASCII letters, digits, '.', '_' and '-', "
+            "starting with a letter or digit."
+        )
+    store, backbone = service.store, choices.backbone or service.settings.backbone
+    base = ensure_base(store.blobs, backbone, choices.input_size)
+    with store.write() as connection:
+        if find_classifier(connection, name):
+            raise Conflict(f"Classifier {name!r} exists already. Choose another name, or delete it first.")
+        added = classifiers.insert().values(name=name, **choices.stored()).returning(classifiers.c.id)
+        classifier_id = connection.execute(added).scalar_one()
+        files = {"folder": store.blobs.key_of(base.folder), "manifest_sha256": base.manifest_sha256}
+        connection.execute(
+            versions.insert().values(
+                classifier_id=classifier_id, number=0, backbone=backbone, activated_at=now(), **files
+            )
+        )
+        write_schedule(connection, classifier_id)
+
+
+def _summaries() -> sa.Select[*tuple[object, ...]]:
+    def count(what: sa.ColumnElement[Any], *which: sa.ColumnElement[bool]) -> sa.ScalarSelect[int]:
+        return (
+            sa.select(sa.func.count(what)).where(samples.c.classifier_id == classifiers.c.id, *which).scalar_subquery()
+        )
+
+    active = sa.and_(versions.c.classifier_id == classifiers.c.id, versions.c.number == classifiers.c.active_version)
+    return sa.select(
+        classifiers,
+        versions.c.backbone,
+        count(samples.c.id).label("sample_count"),
+        count(samples.c.label_id.distinct()).label("label_count"),
+        count(samples.c.id, samples.c.has_image).label("images_held"),
+    ).join(versions, active)
+
+
+def summarise(store: Store, name: str) -> Row:
+    with store.read() as connection:
+        return connection.execute(_summaries().where(classifiers.c.id == get_classifier(connection, name).id)).one()
+
+
+def list_classifiers(store: Store, names: list[str] | None, paging: Paging) -> Page[Row]:
+    with store.read() as connection:
+        return read_page(
+            connection, _summaries().where(sa.true() if names is None else classifiers.c.name.in_(names)), paging
+        )
+
+
+def change_classifier(store: Store, name: str, changes: Choices) -> None:
+    """Apply the fields that were given. Another backbone queues a rebuild, and the old version serves meanwhile."""
+    given = changes.model_dump(exclude_unset=True)
+    with store.read() as connection:
+        classifier = get_classifier(connection, name)
+        current = active_version(connection, classifier).backbone
+    backbone = changes.backbone or current
+    if backbone != current or changes.input_size:  # fail now rather than in the night
+        ensure_base(store.blobs, backbone, given.get("input_size", classifier.settings["input_size"]))
+    with store.write() as connection:
+        classifier = reread_classifier(connection, classifier.id, lock=True)
+        merged = Choices.model_validate({"keep_images": classifier.keep_images} | classifier.settings | given)
+        connection.execute(classifiers.update().where(classifiers.c.id == classifier.id).values(merged.stored()))
+        if backbone != current:
+            queue_night(connection, classifier, NightRequest(backbone=backbone))
+
+
+def start_night(store: Store, name: str, request: NightRequest) -> tuple[Row, Row]:
+    """Return the queued night and its classifier."""
+    with store.read() as connection:
+        classifier = get_classifier(connection, name)
+    if request.backbone is not None:
+        ensure_base(store.blobs, request.backbone, classifier.settings["input_size"])
+    with store.write() as connection:
+        return queue_night(connection, reread_classifier(connection, classifier.id, lock=True), request), classifier
+
+
+def delete_classifier(store: Store, name: str) -> None:
+    with store.write() as connection:
+        classifier = get_classifier(connection, name)
+        connection.execute(classifiers.delete().where(classifiers.c.id == classifier.id))
+    remove_folder(store.blobs.classifier_folder(classifier.id))

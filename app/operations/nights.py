@@ -1,0 +1,102 @@
+"""Asking for a night, following it, and cancelling it."""
+
+from typing import Any, Literal
+
+import sqlalchemy as sa
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from app.errors import BadInput, Conflict, NotFound
+from app.learning.recipes import PAPER_RECIPE, PixelsOptions, SleepOptions
+from app.settings import PIXELS_BACKBONE
+from app.store.database import Store
+from app.store.queries import Page, Paging, active_version, get_classifier, read_page
+from app.store.tables import OPEN_STATES, NightState, Row, classifiers, nights, now, samples
+
+Method = Literal["auto", "sleep"]
+
+
+class NightRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    method: Method = "auto"
+    from_scratch: bool = Field(False, description="Start from the pretrained weights, not from the active version.")
+    backbone: str | None = Field(None, min_length=1, max_length=1000, description="Rebuild on another backbone.")
+    time_budget_seconds: float | None = Field(None, gt=0, description="The longest that training may take.")
+    seed: int = Field(0, ge=0, lt=2**63)
+    recipe: Literal["default", "paper"] = "default"
+    options: dict[str, Any] = Field({}, description="Overrides of the recipe.")
+    gate: bool = Field(True, description="With false, nothing new is held out and the candidate is not compared.")
+
+    @property
+    def is_rebuild(self) -> bool:
+        return self.from_scratch or self.backbone is not None
+
+    def method_options(self, backbone: str) -> SleepOptions | PixelsOptions:
+        kind = PixelsOptions if backbone == PIXELS_BACKBONE else SleepOptions
+        if self.recipe == "paper" and kind is not PixelsOptions:
+            raise BadInput("The paper's recipe trains a convolutional VAE. Use it with the backbone 'pixels'.")
+        try:
+            return TypeAdapter(kind).validate_python((PAPER_RECIPE if self.recipe == "paper" else {}) | self.options)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise BadInput(
+                f"{'.'.join(map(str, ['options', *first['loc']]))}: {first['msg']}. "
+                f"This backbone's options are {', '.join(kind.__dataclass_fields__)}."
+            ) from error
+
+
+def open_night(connection: sa.Connection, classifier_id: str) -> Row | None:
+    query = nights.select().where(nights.c.classifier_id == classifier_id, nights.c.state.in_(OPEN_STATES))
+    return connection.execute(query).first()
+
+
+def refuse_rebuild_without_images(connection: sa.Connection, classifier: Row) -> None:
+    erased = sa.select(sa.func.count()).where(
+        samples.c.classifier_id == classifier.id, samples.c.label_id.is_not(None), ~samples.c.has_image
+    )
+    if count := connection.scalar(erased):
+        raise Conflict(
+            f"A rebuild would lose {count} samples of {classifier.name!r} whose images were erased. "
+            "Delete them first, or teach a new classifier."
+        )
+
+
+def queue_night(connection: sa.Connection, classifier: Row, request: NightRequest) -> Row:
+    request.method_options(request.backbone or active_version(connection, classifier).backbone)
+    if other := open_night(connection, classifier.id):
+        raise Conflict(
+            f"Night {other.id} of {classifier.name!r} is {other.state}. "
+            f"Wait for it, or DELETE /v1/admin/nights/{other.id}.",
+            night_id=other.id,
+        )
+    if request.is_rebuild:
+        refuse_rebuild_without_images(connection, classifier)
+    added = nights.insert().values(classifier_id=classifier.id, method=request.method, request=request.model_dump())
+    return connection.execute(added.returning(nights)).one()
+
+
+def end_nights(connection: sa.Connection, which: sa.ColumnElement[bool], state: NightState, reason: str) -> int:
+    """End the nights that match and are still open, and count them."""
+    ending = nights.update().where(which, nights.c.state.in_(OPEN_STATES))
+    return connection.execute(ending.values(state=state, reason=reason, finished_at=now())).rowcount
+
+
+def get_night(store: Store, night_id: str) -> tuple[Row, Row]:
+    """Return the night and its classifier."""
+    with store.read() as connection:
+        if (night := connection.execute(nights.select().where(nights.c.id == night_id)).first()) is None:
+            raise NotFound(f"There is no night {night_id!r}. GET /v1/admin/classifiers/NAME/nights lists them.")
+        return night, connection.execute(classifiers.select().where(classifiers.c.id == night.classifier_id)).one()
+
+
+def list_nights(store: Store, name: str, paging: Paging) -> tuple[Page[Row], Row]:
+    with store.read() as connection:
+        classifier = get_classifier(connection, name)
+        query = nights.select().where(nights.c.classifier_id == classifier.id)
+        return read_page(connection, query, paging, newest_first=True), classifier
+
+
+def cancel_night(store: Store, night_id: str) -> None:
+    with store.write() as connection:
+        if not end_nights(connection, nights.c.id == night_id, NightState.CANCELLED, "Cancelled on request."):
+            raise Conflict(f"Night {night_id} has already ended. To undo it, activate an earlier version.")

@@ -1,0 +1,102 @@
+"""Answering images, and keeping them for review when asked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import sqlalchemy as sa
+
+from app.errors import Conflict
+from app.learning.calibration import UNKNOWN_NOVELTY
+from app.operations.samples import delete_samples
+from app.operations.submissions import Submission
+from app.operations.teach import Lesson
+from app.operations.text import clean_label
+from app.service import Service
+from app.store.queries import get_classifier
+from app.store.tables import Row, samples
+
+NEIGHBOR_COUNT = 5
+
+
+@dataclass(frozen=True)
+class Candidate:
+    label: str
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Neighbor:
+    sample_id: str
+    label: str
+    similarity: float
+    external_id: str | None = None
+    metadata: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Prediction:
+    label: str | None
+    confidence: float
+    novelty: float
+    candidates: list[Candidate]
+    neighbors: list[Neighbor]
+    sample_id: str | None
+
+
+@dataclass(frozen=True)
+class Predictions:
+    version: int
+    predictions: list[Prediction]
+
+
+def predict(
+    service: Service,
+    name: str,
+    submissions: Sequence[Submission],
+    *,
+    top_k: int,
+    among: list[str] | None,
+    capture: bool,
+) -> Predictions:
+    with service.store.read() as connection:
+        classifier = get_classifier(connection, name)
+    if capture and not classifier.keep_images:
+        raise Conflict(f"Classifier {name!r} keeps no images, so it cannot capture. Leave out `capture`.")
+    names = among and [clean_label(label, service.settings.max_label_characters) for label in among]
+    served = service.registry.get(classifier)
+    templates = served.encoder.encode([submission.upload for submission in submissions])
+    found = served.answer(classifier, templates[:, 0], among=names or None, top_k=top_k, neighbor_count=NEIGHBOR_COUNT)
+
+    sample_ids: Sequence[str | None] = [None] * len(submissions)
+    if capture:
+        lesson = Lesson(service, classifier.id, served.version.id, [replace(s, label=None) for s in submissions])
+        sample_ids = [taught.id for taught in lesson.store("skip", lambda rows: templates[rows], captured=True)]
+        _evict_captures(service, classifier)
+
+    near = {member.sample_id for answer in found.answers for member, _ in answer.neighbors}
+    with service.store.read() as connection:
+        query = sa.select(samples.c.id, samples.c.external_id, samples.c.metadata).where(samples.c.id.in_(near))
+        details = {row.id: (row.external_id, row.metadata) for row in connection.execute(query)}
+    predictions = []
+    for answer, sample_id in zip(found.answers, sample_ids, strict=True):
+        candidates = [Candidate(found.label_names[id], round(share, 6)) for id, share in answer.candidates]
+        neighbors = [
+            Neighbor(m.sample_id, found.label_names[m.label_id], round(value, 6), *details.get(m.sample_id, ()))
+            for m, value in answer.neighbors
+        ]
+        label = None if answer.novelty > UNKNOWN_NOVELTY else candidates[0].label
+        novelty = round(answer.novelty, 6)
+        predictions.append(Prediction(label, candidates[0].confidence, novelty, candidates, neighbors, sample_id))
+    return Predictions(served.version.number, predictions)
+
+
+def _evict_captures(service: Service, classifier: Row) -> None:
+    """Delete the oldest captures past the cap. One that was ever labelled stays."""
+    waiting = sa.select(samples.c.id).where(
+        samples.c.classifier_id == classifier.id, samples.c.captured, ~samples.c.corrected, samples.c.label_id.is_(None)
+    )
+    excess = waiting.order_by(samples.c.id.desc()).offset(service.settings.max_captures).correlate(None)
+    with service.store.write() as connection:
+        deleted = delete_samples(connection, classifier, samples.c.id.in_(excess))
+    service.store.blobs.delete_images(classifier.id, deleted)

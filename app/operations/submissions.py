@@ -1,0 +1,64 @@
+"""An image with what was said of it, checked against the limits before anything is decoded."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from app.encoding.decode import Upload, inspect
+from app.errors import BadInput, TooLarge
+from app.operations.text import clean_label, storable
+from app.settings import MEGABYTE, Settings
+
+MAX_EXTERNAL_ID_CHARACTERS = 500
+MAX_METADATA_BYTES = 16_000
+
+
+@dataclass(frozen=True)
+class Submission:
+    upload: Upload
+    media_type: str
+    content_hash: str
+    label: str | None
+    external_id: str | None
+    metadata: dict[str, Any] | None
+
+
+def check_count(settings: Settings, count: int) -> None:
+    if not count:
+        raise BadInput("The request holds no image. Send one as the body, as an `image` part, or in `images`.")
+    if count > settings.max_request_images:
+        raise TooLarge(f"The request is past the limit of {settings.max_request_images} images. Split it.")
+
+
+def submit(
+    settings: Settings, upload: Upload, label: str | None, external_id: str | None, metadata: object
+) -> Submission:
+    if len(upload.data) > settings.max_image_megabytes * MEGABYTE:
+        raise TooLarge(f"{upload.name} is past the limit of {settings.max_image_megabytes:g} MB. Scale it down.")
+    if external_id is not None and len(storable(external_id, "The external_id")) > MAX_EXTERNAL_ID_CHARACTERS:
+        raise TooLarge(
+            f"The external_id of {upload.name} is past the limit of {MAX_EXTERNAL_ID_CHARACTERS} characters."
+        )
+    return Submission(
+        upload,
+        inspect(upload, max_megapixels=settings.max_image_megapixels),
+        hashlib.sha256(upload.data).hexdigest(),
+        None if label is None else clean_label(label, settings.max_label_characters),
+        external_id,
+        None if metadata is None else _checked_metadata(metadata, upload.name),
+    )
+
+
+def _checked_metadata(metadata: object, name: str) -> dict[str, Any]:
+    if not isinstance(metadata, dict):
+        raise BadInput(f'The metadata of {name} must be a JSON object, such as {{"camera": 3}}.')
+    try:
+        size = len(json.dumps(metadata, allow_nan=False, ensure_ascii=False).encode())
+    except ValueError as error:
+        raise BadInput(
+            f"The metadata of {name} holds broken Unicode or a number that is not finite. Remove it."
+        ) from error
+    if size > MAX_METADATA_BYTES:
+        raise TooLarge(f"The metadata of {name} is past the limit of {MAX_METADATA_BYTES} bytes.")
+    return metadata

@@ -1,0 +1,21 @@
+"""The rules for users' text."""
+
+import unicodedata
+
+from app.errors import BadInput, TooLarge
+
+
+def storable(text: str, what: str) -> str:
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
+        raise BadInput(f"{what} {text[:60]!r} holds a control character or broken Unicode. Remove it.")
+    return text
+
+
+def clean_label(text: str, max_characters: int) -> str:
+    """Trim and normalise, so that labels which look the same are the same. Case is kept."""
+    label = unicodedata.normalize("NFC", text).strip()
+    if not label:
+        raise BadInput("A label is blank. Give it a name, or leave it out for a sample without a label.")
+    if len(label) > max_characters:
+        raise TooLarge(f"The label {label[:60]!r}... has {len(label)} characters, past the limit of {max_characters}.")
+    return storable(label, "The label")

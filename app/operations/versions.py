@@ -1,0 +1,48 @@
+"""A classifier's history, and going back or forward in it."""
+
+import sqlalchemy as sa
+
+from app.operations.activation import refuse_loss, switch_to
+from app.operations.nights import end_nights
+from app.service import Service
+from app.store.database import Store
+from app.store.queries import Page, Paging, get_classifier, get_version, read_page, reread_classifier
+from app.store.tables import NightState, Row, nights, versions
+
+
+def _with_reports(classifier: Row) -> sa.Select[*tuple[object, ...]]:
+    active = (versions.c.number == classifier.active_version).label("active")
+    return (
+        sa.select(versions, active, nights.c.report, nights.c.reason)
+        .select_from(versions.outerjoin(nights, nights.c.id == versions.c.night_id))
+        .where(versions.c.classifier_id == classifier.id, versions.c.number.is_not(None))
+    )
+
+
+def list_versions(store: Store, name: str, paging: Paging) -> Page[Row]:
+    with store.read() as connection:
+        return read_page(connection, _with_reports(get_classifier(connection, name)), paging, newest_first=True)
+
+
+def activate(service: Service, name: str, number: int) -> Row:
+    """Return once the version serves. It is loaded first, so one that cannot serve never becomes the active one."""
+    store, registry = service.store, service.registry
+    with store.read() as connection:
+        classifier = get_classifier(connection, name)
+        version = get_version(connection, classifier, number)
+        refuse_loss(connection, classifier, version)
+    with registry.swap_lock(classifier.id):
+        served, erased = registry.load(version), []
+        with store.write() as connection:
+            classifier = reread_classifier(connection, classifier.id, lock=True)
+            if classifier.active_version != number:
+                erased = switch_to(connection, classifier, get_version(connection, classifier, number))
+                running = sa.and_(nights.c.classifier_id == classifier.id, nights.c.state == NightState.RUNNING)
+                end_nights(connection, running, NightState.CANCELLED, f"Version {number} was activated meanwhile.")
+                waiting = sa.and_(nights.c.id == version.night_id, nights.c.state == NightState.AWAITING_APPROVAL)
+                connection.execute(nights.update().where(waiting).values(state=NightState.PROMOTED))
+            query = _with_reports(reread_classifier(connection, classifier.id)).where(versions.c.id == version.id)
+            activated = connection.execute(query).one()
+        registry.install(served)
+    store.blobs.delete_images(classifier.id, erased)
+    return activated

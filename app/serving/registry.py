@@ -1,0 +1,145 @@
+"""The versions that this process serves, kept up to date off the request path."""
+
+import logging
+import threading
+import time
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable
+from weakref import WeakValueDictionary
+
+import sqlalchemy as sa
+
+from app.encoding.encoder import Encoder
+from app.encoding.hardware import Hardware
+from app.encoding.version_files import MODEL_LOCK, read_version
+from app.errors import NightschoolError, NotFound
+from app.serving.served import Served
+from app.store.database import Store
+from app.store.queries import active_version, reread_classifier
+from app.store.tables import Row, classifiers
+
+POLL_SECONDS = 0.1
+RETRY_SECONDS = 30
+
+log = logging.getLogger(__name__)
+
+
+class Registry:
+    """A swap replaces one entry, after the new version is loaded, checked and warm. Requests keep the one they took."""
+
+    def __init__(self, store: Store, hardware: Hardware, *, capacity: int) -> None:
+        self._store, self._hardware, self._capacity = store, hardware, capacity
+        self._served: OrderedDict[str, Served] = OrderedDict()  # by classifier id, least recently used first
+        self._encoders: WeakValueDictionary[str, Encoder] = WeakValueDictionary()  # by folder, so version 0 is shared
+        self._swap_locks: defaultdict[str, threading.RLock] = defaultdict(threading.RLock)
+        self._failed_at: dict[tuple[str, int], float] = {}  # by classifier id and activation
+        self._lock = threading.Lock()
+        self._stopping = threading.Event()
+        self._threads = [
+            threading.Thread(target=self._watch, args=[duty], daemon=True) for duty in (self._keep_fitted, self._follow)
+        ]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        for thread in self._threads:
+            thread.join()
+
+    def get(self, classifier: Row) -> Served:
+        with self._lock:
+            if served := self._served.get(classifier.id):
+                self._served.move_to_end(classifier.id)
+                return served
+        with self.swap_lock(classifier.id):
+            return self._served.get(classifier.id) or self._load_active(classifier.id)
+
+    def serving_version(self, classifier: Row) -> int:
+        """Return the number that answers now: the previous one, while a promoted version is still loading."""
+        served = self._served.get(classifier.id)
+        return served.version.number if served else classifier.active_version
+
+    def is_swapping(self, classifier: Row) -> bool:
+        behind = self.serving_version(classifier) != classifier.active_version
+        return behind and (classifier.id, classifier.activation) not in self._failed_at
+
+    def swap_lock(self, classifier_id: str) -> threading.RLock:
+        with self._lock:
+            return self._swap_locks[classifier_id]
+
+    def encoder(self, folder: str, manifest_sha256: str) -> Encoder:
+        if (encoder := self._encoders.get(folder)) is None:
+            with MODEL_LOCK:
+                if (encoder := self._encoders.get(folder)) is None:
+                    files = read_version(self._store.blobs.root / folder, manifest_sha256)
+                    encoder = self._encoders[folder] = Encoder(files, self._hardware)
+        return encoder
+
+    def load(self, version: Row) -> Served:
+        served = Served(self._store, self._hardware, version, self.encoder(version.folder, version.manifest_sha256))
+        served.sync(0)
+        served.refit()
+        with self._store.read() as connection:
+            change = reread_classifier(connection, version.classifier_id).change
+        served.sync(change)  # what arrived during the load, so that no request has to encode it
+        return served
+
+    def install(self, served: Served) -> None:
+        with self._lock:
+            self._served[served.version.classifier_id] = served
+            while len(self._served) > self._capacity:
+                self._served.popitem(last=False)
+
+    def _load_active(self, classifier_id: str) -> Served:
+        with self._store.read() as connection:
+            version = active_version(connection, reread_classifier(connection, classifier_id))
+        served = self._served.get(classifier_id)
+        if served is None or served.version.id != version.id:
+            served = self.load(version)
+            self.install(served)
+        return served
+
+    def _keep_fitted(self, classifier: Row, served: Served) -> None:
+        served.sync(classifier.change)
+        if served.refit_is_due():
+            served.refit()
+
+    def _follow(self, classifier: Row, served: Served) -> None:
+        """Swap to a version that the worker promoted. If it cannot be loaded, the previous one goes on serving."""
+        attempt = (classifier.id, classifier.activation)
+        waited = time.monotonic() - self._failed_at.get(attempt, -RETRY_SECONDS) >= RETRY_SECONDS
+        if served.version.number != classifier.active_version and waited:
+            try:
+                with self.swap_lock(classifier.id):
+                    self._load_active(classifier.id)
+            except Exception:
+                self._failed_at[attempt] = time.monotonic()
+                raise
+
+    def _watch(self, duty: Callable[[Row, Served], None]) -> None:
+        while not self._stopping.wait(POLL_SECONDS):
+            with self._lock:
+                loaded = dict(self._served)
+            for classifier_id, served in loaded.items():
+                try:
+                    with self._store.read() as connection:
+                        classifier = reread_classifier(connection, classifier_id)
+                    duty(classifier, served)
+                except NotFound:
+                    with self._lock:
+                        self._served.pop(classifier_id, None)
+                except Exception:
+                    log.exception("Could not bring classifier %s up to date", classifier_id)
+
+    def preload(self) -> None:
+        """Load the newest classifiers, so that their first requests do not wait."""
+        with self._store.read() as connection:
+            rows = connection.execute(sa.select(classifiers).order_by(classifiers.c.id.desc()).limit(self._capacity))
+            newest = rows.all()
+        for classifier in newest:
+            try:
+                self.get(classifier)
+            except NightschoolError as error:
+                log.error("Classifier %r cannot serve: %s", classifier.name, error)

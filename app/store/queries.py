@@ -1,0 +1,132 @@
+"""Queries that several operations share."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.sqlite import insert
+
+from app.errors import NotFound
+from app.store.tables import Row, classifiers, labels, samples, templates, versions
+
+Item = TypeVar("Item")
+Other = TypeVar("Other")
+
+
+@dataclass(frozen=True)
+class Page(Generic[Item]):
+    items: list[Item]
+    next: str | None
+
+    def map(self, convert: Callable[[Item], Other]) -> "Page[Other]":
+        return Page([convert(item) for item in self.items], self.next)
+
+
+@dataclass(frozen=True)
+class Paging:
+    cursor: str | None = None
+    limit: int = 100
+
+
+def read_page(
+    connection: sa.Connection, query: sa.Select[*tuple[object, ...]], paging: Paging, *, newest_first: bool = False
+) -> Page[Row]:
+    """Page through a query by its `id` column, which sorts by age."""
+    key = query.selected_columns["id"]
+    if paging.cursor is not None:
+        query = query.where(key < paging.cursor if newest_first else key > paging.cursor)
+    rows = list(connection.execute(query.order_by(key.desc() if newest_first else key).limit(paging.limit + 1)))
+    return Page(rows[: paging.limit], rows[paging.limit - 1].id if len(rows) > paging.limit else None)
+
+
+def find_classifier(connection: sa.Connection, name: str) -> Row | None:
+    return connection.execute(classifiers.select().where(classifiers.c.name == name)).first()
+
+
+def get_classifier(connection: sa.Connection, name: str) -> Row:
+    if (classifier := find_classifier(connection, name)) is None:
+        raise NotFound(f"There is no classifier {name!r}. Create it by a POST to /v1/classifiers with an admin key.")
+    return classifier
+
+
+def reread_classifier(connection: sa.Connection, classifier_id: str, *, lock: bool = False) -> Row:
+    """Read by id: a name may have passed to another classifier meanwhile."""
+    query = classifiers.select().where(classifiers.c.id == classifier_id)
+    if (classifier := connection.execute(query.with_for_update() if lock else query).first()) is None:
+        raise NotFound("The classifier was deleted meanwhile.")
+    return classifier
+
+
+def next_change(connection: sa.Connection, classifier_id: str, *, rewrite: bool = False) -> int:
+    """Number a change on the locked classifier row, so that numbers commit in order."""
+    change = reread_classifier(connection, classifier_id, lock=True).change + 1
+    values = {"change": change, "last_rewrite": change} if rewrite else {"change": change}
+    connection.execute(classifiers.update().where(classifiers.c.id == classifier_id).values(values))
+    return change
+
+
+def get_version(connection: sa.Connection, classifier: Row, number: int) -> Row:
+    query = versions.select().where(versions.c.classifier_id == classifier.id, versions.c.number == number)
+    if (version := connection.execute(query).first()) is None:
+        raise NotFound(
+            f"Classifier {classifier.name!r} has no version {number}. "
+            f"GET /v1/admin/classifiers/{classifier.name}/versions lists those that are kept."
+        )
+    return version
+
+
+def active_version(connection: sa.Connection, classifier: Row) -> Row:
+    return get_version(connection, classifier, classifier.active_version)
+
+
+def ensure_labels(connection: sa.Connection, classifier_id: str, names: Iterable[str]) -> dict[str, str]:
+    """Return the id of each label name, and add those that are new."""
+    wanted = list(dict.fromkeys(names))
+    query = sa.select(labels.c.name, labels.c.id).where(
+        labels.c.classifier_id == classifier_id, labels.c.name.in_(wanted)
+    )
+    ids = {row.name: row.id for row in connection.execute(query)}
+    for name in wanted:
+        if name not in ids:
+            added = labels.insert().values(classifier_id=classifier_id, name=name).returning(labels.c.id)
+            ids[name] = connection.execute(added).scalar_one()
+    return ids
+
+
+def samples_with_labels(classifier_id: str) -> sa.Select[*tuple[object, ...]]:
+    return (
+        sa.select(samples, labels.c.name.label("label"))
+        .select_from(samples.outerjoin(labels))
+        .where(samples.c.classifier_id == classifier_id)
+    )
+
+
+def template_under(version_id: str) -> sa.ColumnElement[bool]:
+    return sa.and_(templates.c.sample_id == samples.c.id, templates.c.version_id == version_id)
+
+
+def has_template(version_id: str) -> sa.Exists:
+    return sa.exists().where(template_under(version_id))
+
+
+def needs_template(version: Row) -> sa.ColumnElement[bool]:
+    """Match the samples that belong in a version's support set but have no template under it."""
+    return sa.and_(
+        samples.c.classifier_id == version.classifier_id,
+        samples.c.change > version.snapshot_change,
+        samples.c.label_id.is_not(None),
+        ~has_template(version.id),
+    )
+
+
+def add_templates(connection: sa.Connection, version_id: str, data: Mapping[str, bytes]) -> None:
+    """Store templates by sample id. The first writer wins, and samples or versions deleted meanwhile are left out."""
+    source = sa.select(samples.c.id, versions.c.id, sa.bindparam("blob", type_=sa.LargeBinary)).where(
+        samples.c.id == sa.bindparam("sample"),
+        versions.c.id == version_id,
+        versions.c.classifier_id == samples.c.classifier_id,
+    )
+    if data:
+        statement = insert(templates).from_select(["sample_id", "version_id", "data"], source).on_conflict_do_nothing()
+        connection.execute(statement, [{"sample": sample_id, "blob": blob} for sample_id, blob in data.items()])

@@ -1,0 +1,200 @@
+"""The tables. A change here needs a revision in `migrations/`."""
+
+import secrets
+import threading
+import time
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any
+
+import sqlalchemy as sa
+
+Row = sa.Row[*tuple[Any, ...]]
+
+
+class NightState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    PROMOTED = "promoted"
+    REJECTED = "rejected"
+    AWAITING_APPROVAL = "awaiting_approval"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+OPEN_STATES = (NightState.QUEUED, NightState.RUNNING)
+
+_id_lock = threading.Lock()
+_last_tick = 0
+
+
+def new_id() -> str:
+    """Return an id that is never reused, and that sorts after every earlier one of this process."""
+    global _last_tick
+    with _id_lock:
+        _last_tick = max(_last_tick + 1, time.time_ns() // 1000)
+        return f"{_last_tick:014x}{secrets.token_hex(5)}"
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class UtcTime(sa.TypeDecorator[datetime]):
+    """SQLite stores no time zone, so times go in as UTC and come out marked as such."""
+
+    impl = sa.DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+metadata = sa.MetaData(
+    naming_convention={
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "pk": "pk_%(table_name)s",
+    }
+)
+
+
+def _id() -> sa.Column[str]:
+    return sa.Column("id", sa.Text, primary_key=True, default=new_id)
+
+
+def _owner(table: str, *, primary_key: bool = False) -> sa.Column[str]:
+    target = sa.ForeignKey(f"{table}s.id", ondelete="CASCADE")
+    return sa.Column(f"{table}_id", sa.Text, target, nullable=False, primary_key=primary_key)
+
+
+def _counter(name: str) -> sa.Column[int]:
+    return sa.Column(name, sa.BigInteger, nullable=False, default=0)
+
+
+def _created_at() -> sa.Column[datetime]:
+    return sa.Column("created_at", UtcTime, nullable=False, default=now)
+
+
+classifiers = sa.Table(
+    "classifiers",
+    metadata,
+    _id(),
+    sa.Column("name", sa.Text, nullable=False, unique=True),
+    sa.Column("keep_images", sa.Boolean, nullable=False),
+    sa.Column("settings", sa.JSON, nullable=False),
+    _counter("active_version"),
+    _counter("last_version"),
+    _counter("activation"),  # counts swaps, so that a night can tell that the version it started from was replaced
+    _counter("change"),  # counts changes to samples and labels
+    _counter("last_rewrite"),  # the last change that no sample's own `change` shows: a deletion, rename or merge
+    _created_at(),
+)
+
+labels = sa.Table(
+    "labels",
+    metadata,
+    _id(),
+    _owner("classifier"),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.UniqueConstraint("classifier_id", "name"),
+)
+
+samples = sa.Table(
+    "samples",
+    metadata,
+    _id(),
+    _owner("classifier"),
+    sa.Column("label_id", sa.Text, sa.ForeignKey("labels.id", ondelete="CASCADE")),
+    sa.Column("content_hash", sa.Text, nullable=False),
+    sa.Column("media_type", sa.Text, nullable=False),
+    sa.Column("has_image", sa.Boolean, nullable=False, default=True),
+    sa.Column("captured", sa.Boolean, nullable=False),
+    sa.Column("corrected", sa.Boolean, nullable=False, default=False),
+    sa.Column("external_id", sa.Text),
+    sa.Column("metadata", sa.JSON(none_as_null=True)),
+    _counter("change"),  # when it was added or last relabelled
+    sa.Column("group_number", sa.BigInteger),  # set with `held_out` at the first snapshot, and never changed
+    sa.Column("held_out", sa.Boolean),
+    _created_at(),
+    sa.UniqueConstraint("classifier_id", "content_hash"),
+    sa.Index(None, "classifier_id", "id"),
+    sa.Index(None, "classifier_id", "change"),
+    sa.Index(None, "classifier_id", "external_id"),
+    sa.Index(None, "label_id", "id"),
+)
+
+versions = sa.Table(
+    "versions",
+    metadata,
+    _id(),
+    _owner("classifier"),
+    sa.Column("number", sa.BigInteger),  # none until its night ends, so an unfinished one can never serve
+    sa.Column("backbone", sa.Text, nullable=False),
+    sa.Column("folder", sa.Text, nullable=False),
+    sa.Column("manifest_sha256", sa.Text, nullable=False),
+    # Samples changed after this are the day's, and each needs a template. Of the others, the night chose which have one.
+    _counter("snapshot_change"),
+    sa.Column("night_id", sa.Text),
+    _created_at(),
+    sa.Column("activated_at", UtcTime),
+    sa.UniqueConstraint("classifier_id", "number"),
+)
+
+templates = sa.Table(
+    "templates",
+    metadata,
+    _owner("sample", primary_key=True),
+    _owner("version", primary_key=True),
+    sa.Column("data", sa.LargeBinary, nullable=False),  # little-endian float16 [2, width]
+    sa.Index(None, "version_id"),
+)
+
+_is_open = sa.text("state IN ('queued', 'running')")
+nights = sa.Table(
+    "nights",
+    metadata,
+    _id(),
+    _owner("classifier"),
+    sa.Column("state", sa.Text, nullable=False, default=NightState.QUEUED),
+    sa.Column("method", sa.Text, nullable=False),
+    sa.Column("request", sa.JSON, nullable=False),
+    sa.Column("due_at", UtcTime),  # none when a user asked for the night
+    _counter("attempt"),
+    sa.Column("progress", sa.Float, nullable=False, default=0.0),
+    sa.Column("snapshot_hash", sa.Text),
+    sa.Column("version", sa.BigInteger),
+    sa.Column("reason", sa.Text),
+    sa.Column("report", sa.JSON(none_as_null=True)),
+    _created_at(),
+    sa.Column("started_at", UtcTime),
+    sa.Column("finished_at", UtcTime),
+    sa.UniqueConstraint("classifier_id", "due_at"),
+    sa.Index("ix_nights_one_open", "classifier_id", unique=True, sqlite_where=_is_open, postgresql_where=_is_open),
+    sa.Index(None, "state"),
+)
+
+schedules = sa.Table(
+    "schedules",
+    metadata,
+    _owner("classifier", primary_key=True),
+    sa.Column("cron", sa.Text, nullable=False),
+    sa.Column("timezone", sa.Text, nullable=False),
+    sa.Column("method", sa.Text, nullable=False),
+    sa.Column("next_run", UtcTime, nullable=False),
+)
+
+keys = sa.Table(
+    "keys",
+    metadata,
+    _id(),
+    sa.Column("sha256", sa.Text, nullable=False, unique=True),
+    sa.Column("scope", sa.Text, nullable=False),
+    sa.Column("classifiers", sa.JSON(none_as_null=True)),  # names; none means all
+    _created_at(),
+)

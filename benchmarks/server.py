@@ -1,0 +1,132 @@
+"""A real server on loopback, and a client for it. The tests use these too."""
+
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from benchmarks.image_sets import Sample
+
+IMAGES_A_REQUEST = 64
+START_SECONDS = 300
+REFIT_SECONDS = 3
+
+
+class Server:
+    def __init__(self, folder: Path, **environment: str) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        self.data_dir, self.log = folder / "data", folder / f"{self.port}.log"
+        self.environment = {"NIGHTSCHOOL_ADMIN_KEY": secrets.token_urlsafe()} | environment
+        headers = {"Authorization": f"Bearer {self.environment['NIGHTSCHOOL_ADMIN_KEY']}".strip()}
+        self.http = httpx.Client(
+            base_url=f"http://127.0.0.1:{self.port}", headers=headers, timeout=600, trust_env=False
+        )
+
+    def start(self, *options: str) -> None:
+        command = [sys.executable, "-m", "app", "serve", "--port", str(self.port), "--data-dir", str(self.data_dir)]
+        env = {name: value for name, value in os.environ.items() if not name.startswith("NIGHTSCHOOL_")}
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*command, *options], env=env | self.environment, stdout=log, stderr=log, start_new_session=True
+            )
+        deadline = time.monotonic() + START_SECONDS
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with suppress(httpx.TransportError):
+                if self.http.get("/readyz").is_success:
+                    return
+            time.sleep(0.1)
+        self.kill()
+        raise RuntimeError(f"The server did not start:\n{self.log.read_text()}")
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+    def call(self, method: str, path: str, **options: Any) -> Any:
+        response = self.http.request(method, f"/v1{path}", **options)
+        if not response.is_success:
+            raise RuntimeError(f"{method} {path}: {response.status_code} {response.text}")
+        return response.json() if response.content else None
+
+    def create(self, **settings: object) -> "Classifier":
+        """Make a classifier that sleeps only when asked."""
+        name = secrets.token_hex(6)
+        self.call("POST", "/classifiers", json={"name": name, **settings})
+        self.call("DELETE", f"/admin/classifiers/{name}/schedule")
+        return Classifier(self, name)
+
+
+@contextmanager
+def running(*options: str, folder: Path | None = None, **environment: str) -> Iterator[Server]:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        server = Server(folder or Path(scratch), **environment)
+        with server.http:
+            server.start(*options)
+            try:
+                yield server
+            finally:
+                server.kill()
+
+
+class Classifier:
+    def __init__(self, server: Server, name: str) -> None:
+        self.server, self.name, self.path = server, name, f"/classifiers/{name}"
+
+    def _send(self, route: str, images: Sequence[bytes], labels: Sequence[str], /, **query: Any) -> Iterator[Any]:
+        for start in range(0, len(images), IMAGES_A_REQUEST):
+            part = slice(start, start + IMAGES_A_REQUEST)
+            files = [("image", ("image", image)) for image in images[part]]
+            data = {"label": labels[part]} if labels else None
+            yield self.server.call("POST", f"{self.path}/{route}", files=files, data=data, params=query)
+
+    def teach(self, samples: Sequence[Sample], *, labelled: bool = True) -> list[str]:
+        replies = self._send("samples", [s.image for s in samples], [s.label for s in samples] if labelled else [])
+        return [sample["id"] for reply in replies for sample in reply["samples"]]
+
+    def predict(self, samples: Sequence[Sample], **query: Any) -> list[dict[str, Any]]:
+        replies = self._send("predict", [sample.image for sample in samples], [], **query)
+        return [answer | {"version": reply["version"]} for reply in replies for answer in reply["predictions"]]
+
+    def guesses(self, samples: Sequence[Sample]) -> list[str]:
+        """Return the first candidates, once the day's refit has settled."""
+        time.sleep(REFIT_SECONDS)
+        return [answer["candidates"][0]["label"] for answer in self.predict(samples)]
+
+    def accuracy(self, samples: Sequence[Sample]) -> float:
+        return percent_right(self.guesses(samples), samples)
+
+    def start_night(self, **request: object) -> str:
+        return self.server.call("POST", f"/admin{self.path}/nights", json=request)["id"]
+
+    def finish_night(self, night_id: str, *, timeout_seconds: float = 7200) -> dict[str, Any]:
+        deadline = time.monotonic() + timeout_seconds
+        while (night := self.server.call("GET", f"/admin/nights/{night_id}"))["state"] in ("queued", "running"):
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"The night did not end: {night}")
+            time.sleep(0.2)
+        return night
+
+    def night(self, **request: object) -> dict[str, Any]:
+        night = self.finish_night(self.start_night(**request))
+        if night["state"] == "failed":
+            raise RuntimeError(f"The night failed: {night['reason']}\n{self.server.log.read_text()[-3000:]}")
+        return night
+
+    def activate(self, number: int) -> None:
+        self.server.call("POST", f"/admin{self.path}/versions/{number}/activate")
+
+
+def percent_right(guesses: Sequence[str], samples: Sequence[Sample]) -> float:
+    return 100 * sum(guess == sample.label for guess, sample in zip(guesses, samples, strict=True)) / len(samples)

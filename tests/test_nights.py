@@ -1,0 +1,227 @@
+"""Nights, the gate, versions and erasure, against a real server and worker."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+import transformers
+
+from benchmarks.server import running
+from tests.checks import (
+    DINO,
+    QUICK,
+    SLOW,
+    assert_known,
+    assert_problem,
+    image_files,
+    summary,
+    wait_for,
+    wait_until_training,
+)
+from tests.pictures import shapes
+
+
+def versions(classifier):
+    return [
+        version["number"] for version in classifier.server.call("GET", f"/admin{classifier.path}/versions")["items"]
+    ]
+
+
+def test_sleep_improves_a_pretrained_backbone_and_the_gate_stops_a_useless_night(server):
+    classifier, test = server.create(backbone="facebook/dinov2-small", input_size=28), shapes(40, start=500)
+    classifier.teach(shapes(50))
+    before = classifier.accuracy(test)
+    idle = classifier.night(options={"epochs": 0.5, "learning_rate": 0, "plastic_share": 0.1})
+    assert (idle["state"], idle["version"], summary(classifier)["version"]) == ("rejected", 1, 0)
+    night = classifier.night(options={"epochs": 15})
+    assert (night["state"], night["version"], night["progress"]) == ("promoted", 2, 1), night["reason"]
+    assert night["report"]["device"] == "cpu"
+    assert classifier.accuracy(test) > before + 5
+    classifier.activate(1)
+    assert classifier.predict(test[:1])[0]["version"] == 1
+
+
+def test_pixels_learn_two_days_without_keeping_an_image(server):
+    classifier, first, second = server.create(keep_images=False), shapes(30), shapes(30, labels=["triangle"])
+    test, options = shapes(30, start=500), {"initial_steps": 200, "steps": 400}
+    ids = classifier.teach(first) + classifier.teach(shapes(50, start=100), labelled=False)
+    before = classifier.accuracy(test)
+    assert classifier.night(options=options)["state"] == "promoted"
+    assert summary(classifier)["images_held"] == 0
+    assert not image_files(server) & set(ids)
+    assert_problem(server.http.get(f"/v1{classifier.path}/samples/{ids[0]}/image"), 404, "erased")
+
+    ids = classifier.teach(second)
+    assert_known(classifier, ids, second)
+    night = classifier.night(gate=False, options=options)
+    assert night["report"]["training"]["dreamt_samples"] > 60
+    assert classifier.accuracy(test) > before + 10
+    assert classifier.accuracy(shapes(20, start=500, labels=["triangle"])) >= 90
+
+    assert_problem(server.http.post(f"/v1/admin{classifier.path}/versions/0/activate"), 409, "30 samples")
+    rebuild = server.http.post(f"/v1/admin{classifier.path}/nights", json={"from_scratch": True})
+    assert_problem(rebuild, 409, "120 samples")
+    classifier.activate(1)
+    assert_known(classifier, ids, second)
+
+
+def test_without_old_images_sleep_leaves_the_backbone_alone_and_old_templates_stay_true(server):
+    classifier, first = server.create(**DINO, keep_images=False), shapes(5)
+    ids = classifier.teach(first)
+    assert classifier.night(gate=False, options={"epochs": 2})["report"]["training"]["plastic_blocks"] > 0
+    classifier.teach(shapes(5, labels=["triangle"]))
+    assert classifier.night(gate=False)["report"]["training"]["plastic_blocks"] == 0
+    assert_known(classifier, ids, first)
+    assert min(answer["neighbors"][0]["similarity"] for answer in classifier.predict(first)) > 0.98
+    capture = server.http.post(f"/v1{classifier.path}/predict?capture=true", content=first[0].image)
+    assert_problem(capture, 409, "keeps no images")
+
+
+def test_the_papers_recipe_runs_and_a_seed_repeats_it(server):
+    answers = []
+    for seed in (1, 1, 2):
+        classifier = server.create()
+        classifier.teach(shapes(10, start=100), labelled=False)
+        classifier.night(recipe="paper", seed=seed, **QUICK)
+        classifier.teach(shapes(4))
+        night = classifier.night(recipe="paper", seed=seed, **QUICK)
+        assert (night["report"]["training"]["dreamt_samples"], night["report"]["options"]["contrastive"]) == (
+            12,
+            "margin",
+        )
+        answers.append(classifier.predict(shapes(1, start=50))[0]["neighbors"][0]["similarity"])
+    assert answers[0] == answers[1] != answers[2]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda: transformers.ViTModel(
+            transformers.ViTConfig(hidden_size=32, num_hidden_layers=3, num_attention_heads=2, intermediate_size=64)
+        ),
+        lambda: transformers.ResNetModel(
+            transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16, 32], depths=[1, 1, 1], layer_type="basic")
+        ),
+    ],
+    ids=["vit", "resnet"],
+)
+def test_another_backbone_is_a_rebuild_while_the_old_version_serves(server, taught, model, tmp_path):
+    model().save_pretrained(tmp_path)
+    assert_problem(server.http.patch(f"/v1{taught.path}", json={"backbone": str(tmp_path)}), 422, "preprocessor_config")
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5] * 3, "image_std": [0.5] * 3}))
+    assert server.call("PATCH", taught.path, json={"backbone": str(tmp_path), "input_size": 64})["backbone"] == "pixels"
+    assert taught.predict(shapes(1))[0]["version"] == 0
+    night = taught.finish_night(server.call("GET", f"/admin{taught.path}/nights")["items"][0]["id"])
+    taught.activate(night["version"])
+    assert summary(taught)["backbone"] == str(tmp_path)
+    assert_known(taught, taught.teach(shapes(12)), shapes(12))
+
+
+def test_from_scratch_forgets_deleted_samples(server):
+    similarities = []
+    for secret in ([], shapes(10, labels=["triangle"])):
+        classifier = server.create()
+        classifier.teach(shapes(10))
+        secret_ids = classifier.teach(secret)
+        classifier.night(**QUICK)
+        for id in secret_ids:
+            server.call("DELETE", f"{classifier.path}/samples/{id}")
+        classifier.night(from_scratch=True, **QUICK)
+        similarities.append([n["similarity"] for n in classifier.predict(shapes(1, start=50))[0]["neighbors"]])
+    assert similarities[0] == similarities[1]
+
+
+def test_too_little_evidence_is_skipped_with_advice(server):
+    classifier = server.create(**DINO)
+    classifier.teach(shapes(3, labels=["ring"]))
+    assert "two labels" in classifier.night()["reason"]
+    classifier.teach(shapes(3))
+    night = classifier.night()
+    assert (night["state"], night["version"]) == ("skipped", None)
+    assert "Teach more" in night["reason"]
+
+
+def test_one_night_at_a_time_and_cancelling_or_activating_stops_it(server, taught):
+    taught.night(**QUICK)
+    for stop in (lambda id: server.call("DELETE", f"/admin/nights/{id}"), lambda id: taught.activate(0)):
+        night_id = taught.start_night(**SLOW)
+        assert_problem(server.http.post(f"/v1/admin{taught.path}/nights"), 409, night_id)
+        wait_until_training(taught, night_id)
+        stop(night_id)
+        assert taught.finish_night(night_id)["state"] == "cancelled"
+        assert_problem(server.http.delete(f"/v1/admin/nights/{night_id}"), 409, "already ended")
+    assert taught.night(**QUICK)["version"] == 2
+
+
+def test_a_time_budget_ends_training_early(server, taught):
+    night = taught.night(gate=False, time_budget_seconds=0.2)
+    assert night["report"]["training"]["steps"] < 100
+
+
+def test_manual_promotion_waits_for_approval(server, taught):
+    server.call("PATCH", taught.path, json={"promote": "manual"})
+    night = taught.night(**QUICK)
+    assert (night["state"], summary(taught)["version"]) == ("awaiting_approval", 0)
+    taught.activate(night["version"])
+    assert (taught.finish_night(night["id"])["state"], summary(taught)["version"]) == ("promoted", 1)
+
+
+def test_old_versions_are_pruned(server, taught):
+    for _ in range(7):
+        taught.night(gate=False, options={"initial_steps": 1, "steps": 1})
+    wait_for(lambda: versions(taught) == [7, 6, 5, 4, 3, 0])
+    assert_problem(server.http.post(f"/v1/admin{taught.path}/versions/1/activate"), 404, "no version 1")
+
+
+def test_templates_keep_to_their_budget_and_a_label_never_runs_out_of_them(server):
+    classifier, rings = server.create(), shapes(230, labels=["ring"])
+    ids = classifier.teach(rings) + classifier.teach(shapes(5, labels=["box"]))
+    assert classifier.night(**QUICK)["report"]["samples"]["templates"] == 205
+    own = {answer["neighbors"][0]["sample_id"] for answer in classifier.predict(rings)} & set(ids[:230])
+    assert len(own) == 200
+    assert set(ids[180:230]) <= own
+    for id in own:
+        server.call("DELETE", f"{classifier.path}/samples/{id}")
+    left = [(id, sample) for id, sample in zip(ids, rings, strict=False) if id not in own]
+    assert_known(classifier, *zip(*left, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("request_body", "words"),
+    [
+        ({"method": "nap"}, "method"),
+        ({"options": {"step": 1}}, "options.step"),
+        ({"options": {"steps": 0}}, "between"),
+        ({"backbone": "/no/such/folder"}, "lacks"),
+    ],
+)
+def test_a_bad_request_for_a_night_is_refused(server, request_body, words):
+    assert_problem(server.http.post(f"/v1/admin{server.create().path}/nights", json=request_body), 422, words)
+
+
+def test_a_missed_schedule_runs_once_and_does_not_undo_a_rollback():
+    def miss_three_nights(day):
+        server.kill()
+        with closing(sqlite3.connect(server.data_dir / "nightschool.db")) as database, database:
+            database.execute(f"UPDATE schedules SET next_run = datetime('now', '-{day} days') || '.000000'")
+        server.start()
+
+    def nights():
+        return server.call("GET", f"/admin{classifier.path}/nights")["items"]
+
+    with running(NIGHTSCHOOL_BACKBONE="pixels") as server:
+        classifier = server.create()
+        classifier.teach(shapes(7), labelled=False)
+        schedule = server.call(
+            "PUT", f"/admin{classifier.path}/schedule", json={"cron": "0 3 29 2 *", "timezone": "Asia/Tokyo"}
+        )
+        assert schedule["next_run"].endswith("-02-28T18:00:00Z")
+        miss_three_nights(3)
+        assert classifier.finish_night(wait_for(nights)[0]["id"])["state"] == "promoted"
+        classifier.activate(0)
+        miss_three_nights(4)
+        wait_for(lambda: len(nights()) == 2)
+        assert "has changed since" in classifier.finish_night(nights()[0]["id"])["reason"]
+        assert summary(classifier)["version"] == 0
+        assert server.call("GET", f"/admin{classifier.path}/schedule") == schedule

@@ -1,0 +1,134 @@
+"""Sleep on a pretrained backbone.
+
+The paper trains a VAE on dreams alone. Dreams of features cannot teach a backbone, so its top blocks train with the
+VAE on the day's images and a replay of kept ones. Once a sample has no image, the backbone is left alone, since that
+sample's template could not follow it, and the VAE sleeps on dreams.
+"""
+
+import copy
+import math
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, mse_loss, normalize
+
+from app.learning.elbo import divergence, draw
+from app.learning.network import as_floats
+from app.learning.precision import mixed_precision
+from app.learning.pretrained import FeatureVae, PretrainedNetwork
+from app.learning.recipes import SleepOptions
+from app.learning.rows import label_means, spread_evenly
+from worker.methods.augment import Augmentation, view
+from worker.methods.contract import Candidate, Lessons, Run
+from worker.methods.contrastive import cosine_loss
+from worker.methods.planning import BATCH, encode, plan_night, sample_weights
+from worker.methods.training import draw_rows, train
+
+AUGMENTATION = Augmentation(least_area=0.35, aspect=0.15, degrees=10, light=0.2)
+DEPTH_DECAY = 0.85
+HEAD_RATE = 1e-3
+VAE_RATE = 1e-4
+PROTOTYPE_SCALE = 16
+LABEL_SMOOTHING = 0.1
+KL_WEIGHT = 0.01
+ROWS_PER_PROTOTYPE = 8
+DREAM_BATCH = 128
+DREAM_STEPS = 400
+
+
+class Objective:
+    """Eq. 18, with a contrast against learned prototypes added: a small batch holds few pairs of one label."""
+
+    def __init__(self, vae: FeatureVae, mu: Tensor, labels: Tensor, options: SleepOptions) -> None:
+        self._vae, self._options = vae, options
+        means = label_means(normalize(mu, dim=1), labels, int(labels.max()) + 1)
+        self._centre = means.mean(dim=0)
+        self._prototypes = nn.Parameter(normalize(means - self._centre, dim=1))
+
+    def groups(self) -> list[tuple[Iterable[Tensor], float]]:
+        return [([self._prototypes], HEAD_RATE), (self._vae.parameters(), VAE_RATE)]
+
+    def __call__(self, features: Tensor, labels: Tensor, noise: Tensor) -> Tensor:
+        templates = self._vae(features)
+        rebuilt = self._vae.decoder(draw(templates, noise))
+        elbo = mse_loss(rebuilt, features.detach()) + KL_WEIGHT * divergence(templates).mean() / features.shape[1]
+        units = normalize(normalize(templates[:, 0], dim=1) - self._centre, dim=1)
+        logits = PROTOTYPE_SCALE * units @ normalize(self._prototypes, dim=1).T
+        return (
+            cross_entropy(logits, labels, label_smoothing=LABEL_SMOOTHING)
+            + self._options.contrastive_weight * cosine_loss(units, labels)
+            + self._options.elbo_weight * elbo
+        )
+
+
+def sleep_pretrained(network: PretrainedNetwork, lessons: Lessons, options: SleepOptions, run: Run) -> Candidate:
+    plastic_count = math.ceil(options.plastic_share * len(network.backbone.blocks))
+    if lessons.all_have_images and plastic_count:
+        return _train_top(network, plastic_count, lessons, options, run)
+    return _dream(network, lessons, options, run)
+
+
+def _train_top(network: PretrainedNetwork, count: int, lessons: Lessons, options: SleepOptions, run: Run) -> Candidate:
+    # The network stays in evaluation mode: batches this small would spoil a batch norm's statistics.
+    network.to(run.device)
+    backbone, weights = network.backbone.requires_grad_(False), sample_weights(lessons, options)
+    plan = plan_night(network, count, lessons, float(weights.sum()), options, run.part(0, 0.05))
+    network.input_size = plan.input_size
+    anchors = spread_evenly(lessons.labels, ROWS_PER_PROTOTYPE)
+    mu = encode(network, lessons, anchors, plan.view_size, run.part(0.05, 0.08))
+    objective = Objective(network.vae, mu.to(run.device), lessons.labels[anchors].to(run.device), options)
+    top = [block.requires_grad_() for block in reversed(backbone.blocks[-count:])]
+    groups = [(block.parameters(), options.learning_rate * DEPTH_DECAY**depth) for depth, block in enumerate(top)]
+    if run.device.type == "cpu":
+        backbone.use_plain_attention()
+
+    # Only the images that will be drawn are read, so memory follows the night's work and not the history.
+    used, order = draw_rows(weights, plan.steps * BATCH, run.generator).unique(return_inverse=True)
+    images, labels = lessons.images(used, plan.source_size).to(run.device), lessons.labels[used].to(run.device)
+    augmentation = AUGMENTATION if options.augment else Augmentation()
+
+    def batches() -> Iterator[tuple[Tensor, ...]]:
+        for rows in order.view(-1, BATCH):
+            noise = torch.randn(BATCH, backbone.width, generator=run.generator)
+            yield rows, noise, *augmentation.draw(BATCH, run.generator)
+
+    def loss_of(rows: Tensor, noise: Tensor, *viewing: Tensor) -> Tensor:
+        pixels = view(as_floats(images[rows]), plan.view_size, *viewing)
+        with mixed_precision(run.device):
+            features = backbone.features(network.stem(pixels))
+        return objective(features, labels[rows], noise)
+
+    steps = train(loss_of, [*groups, *objective.groups()], batches(), steps=plan.steps, run=run.part(0.08, 1))
+    return Candidate(network=network, notes={"steps": steps, "plastic_blocks": count} | plan.notes)
+
+
+def _dream(network: PretrainedNetwork, lessons: Lessons, options: SleepOptions, run: Run) -> Candidate:
+    base, vae, width = (
+        copy.deepcopy(network.vae).requires_grad_(False),
+        network.vae.to(run.device),
+        network.backbone.width,
+    )
+    templates, labels = lessons.templates.to(run.device), lessons.labels.to(run.device)
+    dreamer, has_image = copy.deepcopy(base).to(run.device), lessons.has_image.to(run.device)
+    real = dreamer.encoder.invert(templates[:, 0])
+    objective = Objective(vae, templates[:, 0], labels, options)
+
+    def batches() -> Iterator[tuple[Tensor, ...]]:
+        order = draw_rows(1 / lessons.labels.bincount()[lessons.labels], DREAM_STEPS * DREAM_BATCH, run.generator)
+        for rows in order.view(-1, DREAM_BATCH):
+            yield rows, torch.randn(2, DREAM_BATCH, width, generator=run.generator)
+
+    def loss_of(rows: Tensor, noise: Tensor) -> Tensor:
+        dreams = dreamer.decoder(draw(templates[rows], noise[1]))
+        return objective(real[rows].where(has_image[rows, None], dreams), labels[rows], noise[0])
+
+    steps = train(loss_of, objective.groups(), batches(), steps=DREAM_STEPS, run=run)
+    vae.cpu()
+
+    @torch.no_grad()
+    def carry(old: Tensor, fresh: Tensor) -> Tensor:
+        return vae(base.encoder.invert(old[:, 0]))
+
+    notes = {"steps": steps, "plastic_blocks": 0, "dreamt_samples": int((~has_image).sum())}
+    return Candidate(network=network, carry=carry, carries_all=True, notes=notes)

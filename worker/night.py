@@ -1,0 +1,261 @@
+"""One night, from the queue to its verdict. Running it again, or twice at once, is harmless."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+import sqlalchemy as sa
+import torch
+from torch import Tensor
+
+from app.encoding.bases import ensure_base
+from app.encoding.encoder import Encoder, pack
+from app.encoding.hardware import Hardware
+from app.encoding.stored import encode_missing, read_pixels, read_uploads
+from app.encoding.version_files import VersionFiles, read_version
+from app.errors import NightschoolError
+from app.learning.day import Day, fit_adapter
+from app.learning.matching import score
+from app.learning.pixels import RawPixels
+from app.operations.nights import NightRequest, refuse_rebuild_without_images
+from app.settings import Settings
+from app.store.database import Store
+from app.store.queries import active_version, needs_template, reread_classifier
+from app.store.tables import NightState, nights, samples
+from worker import gate
+from worker.housekeeping import prune_versions
+from worker.methods.contract import Candidate, Lessons, Run
+from worker.methods.sleep import sleep
+from worker.publish import conclude, write_candidate, write_templates
+from worker.queue import Attempt, Superseded
+from worker.snapshot import Snapshot, store_roles, take_snapshot
+
+FEWEST_INITIAL_IMAGES = 20
+TRAINED, ENCODED = 0.9, 0.97  # progress at the end of each stage
+JUDGED = (NightState.PROMOTED, NightState.REJECTED, NightState.AWAITING_APPROVAL)
+
+log = logging.getLogger(__name__)
+
+
+class Skipped(NightschoolError):
+    pass
+
+
+def run_night(store: Store, settings: Settings, night_id: str) -> None:
+    if (attempt := Attempt.claim(store, night_id)) is None:
+        return
+    log.info("Night %s started", night_id)
+    try:
+        log.info("Night %s ended: %s", night_id, Night(store, settings, attempt).run())
+    except Superseded:
+        _end(store, attempt, NightState.CANCELLED, "Another version was activated meanwhile.")
+    except NightschoolError as error:
+        _end(store, attempt, NightState.SKIPPED if isinstance(error, Skipped) else NightState.FAILED, str(error))
+    except Exception as error:
+        log.exception("Night %s failed", night_id)
+        _end(store, attempt, NightState.FAILED, f"{type(error).__name__}: {error}. The active version is unchanged.")
+    prune_versions(store, attempt.night.classifier_id, keep=settings.keep_versions)
+    torch.cuda.empty_cache()
+
+
+def _end(store: Store, attempt: Attempt, state: NightState, reason: str) -> None:
+    with suppress(Superseded), store.write() as connection:
+        attempt.end(connection, state, reason)
+        log.info("Night %s ended: %s. %s", attempt.night.id, state, reason)
+
+
+class Night:
+    def __init__(self, store: Store, settings: Settings, attempt: Attempt) -> None:
+        torch.set_num_threads(settings.threads)
+        self.store, self.settings, self.attempt = store, settings, attempt
+        self.hardware = Hardware(settings.device, settings.threads)
+        self.request = NightRequest.model_validate(attempt.night.request)
+        with store.read() as connection:
+            self.classifier = reread_classifier(connection, attempt.night.classifier_id)
+            self.active = active_version(connection, self.classifier)
+            if self.request.is_rebuild:
+                refuse_rebuild_without_images(connection, self.classifier)
+        self.active_files = self.start = read_version(
+            store.blobs.root / self.active.folder, self.active.manifest_sha256
+        )
+        backbone = self.request.backbone or self.active.backbone
+        self.options = self.request.method_options(backbone)
+        if self.request.is_rebuild:
+            self.start = ensure_base(store.blobs, backbone, self.classifier.settings["input_size"])
+        self.is_initial = self.start.manifest["kind"] == RawPixels.kind
+
+    def run(self) -> NightState:
+        started = time.monotonic()
+        snapshot = self._snapshot()
+        candidate = self._train(snapshot)
+        source = self.start.manifest["source"]
+        version, files = write_candidate(self.store, self.attempt, candidate.network, source, snapshot.change)
+        encoder = Encoder(files, self.hardware)
+        templates = self._templates(snapshot, candidate, encoder)
+        passed, reason, findings = self._judge(snapshot, files, templates)
+        kept = snapshot.kept.nonzero()[:, 0]
+        write_templates(self.store, version, dict(zip(snapshot.ids_of(kept), map(pack, templates[kept]), strict=True)))
+        encode_missing(self.store, version, encoder)
+        report = {
+            "request": self.request.model_dump(),
+            "method": "sleep",
+            "options": asdict(self.options),
+            "device": self.hardware.name,
+            "from_version": self.active.number,
+            "input_size": encoder.input_size,
+            "samples": {
+                "trained": int((~snapshot.held_out).sum()) + len(snapshot.unlabelled_ids),
+                "held_out": int(snapshot.held_out.sum()),
+                "new": int(snapshot.fresh.sum()),
+                "without_image": int((~snapshot.has_image).sum()),
+                "templates": len(kept),
+            },
+            "training": candidate.notes,
+            "gate": findings,
+            "seconds": round(time.monotonic() - started, 1),
+        }
+        return conclude(self.store, self.attempt, self.classifier, version, passed=passed, reason=reason, report=report)
+
+    def _snapshot(self) -> Snapshot:
+        with self.store.read() as connection:
+            lacking = connection.scalar(sa.select(sa.exists().where(needs_template(self.active), samples.c.has_image)))
+        if lacking:
+            encode_missing(self.store, self.active, Encoder(self.active_files, self.hardware))
+        snapshot = take_snapshot(
+            self.store,
+            self.active,
+            budget=self.settings.templates_per_label,
+            hold_out=self.request.gate,
+            with_unlabelled=self.is_initial,
+        )
+        self._require_evidence(snapshot)
+        with self.store.write() as connection:
+            same = nights.c.classifier_id == self.classifier.id, nights.c.snapshot_hash == snapshot.content_hash
+            judged = connection.scalar(sa.select(nights.c.id).where(*same, nights.c.state.in_(JUDGED)).limit(1))
+            if self.attempt.night.due_at is not None and judged is not None:
+                raise Skipped(f"No labelled sample has changed since night {judged}.")
+            self.attempt.update(connection, method="sleep", snapshot_hash=snapshot.content_hash)
+            store_roles(connection, snapshot)
+        return snapshot
+
+    def _require_evidence(self, snapshot: Snapshot) -> None:
+        if self.is_initial:
+            if (count := int(snapshot.has_image.sum()) + len(snapshot.unlabelled_ids)) < FEWEST_INITIAL_IMAGES:
+                raise Skipped(
+                    f"The first night of `pixels` needs {FEWEST_INITIAL_IMAGES} images, with or without labels, and "
+                    f"there are {count}. Add more; thousands are best."
+                )
+            if not snapshot.has_image.all():
+                raise Skipped(
+                    "Some images were erased before the first night. Delete those samples, or teach them anew."
+                )
+        elif self.request.is_rebuild:
+            return
+        elif len(snapshot.label_names) < 2:
+            raise Skipped("A night needs two labels to tell apart. Teach samples of another label.")
+        elif self.request.gate and not _exam(snapshot).has_enough_evidence():
+            raise Skipped(
+                f"Judging a night takes {gate.FEWEST_GROUPS} held-out samples from at least two labels, and there "
+                f"are {len(snapshot.groups[snapshot.held_out].unique())}. A fifth of a label's samples are held out once "
+                "it has three, and near-duplicates count as one. Teach more varied samples: 15 each for two labels, "
+                "10 each for three, or 3 each for six."
+            )
+
+    def _train(self, snapshot: Snapshot) -> Candidate:
+        rows = (~snapshot.held_out).nonzero()[:, 0]
+        network = self.start.load_network()
+        if len(snapshot.label_names) < 2 and not self.is_initial:  # a rebuild with nothing to learn
+            return Candidate(network=network)
+        templates = snapshot.templates[rows]
+        if self.start.folder != self.active_files.folder and len(rows):
+            templates = self._encode(Encoder(self.start, self.hardware), snapshot.ids_of(rows), lambda _: 0.0)
+        first_night = self.request.is_rebuild or self.active.number == 0
+        lessons = Lessons(
+            templates=templates.float(),
+            labels=snapshot.labels[rows].unique(return_inverse=True)[1],
+            groups=snapshot.groups[rows],
+            fresh=snapshot.fresh[rows] | first_night,
+            has_image=snapshot.has_image[rows],
+            all_have_images=bool(snapshot.has_image.all()),
+            images=lambda chosen, size: self._pixels(snapshot.ids_of(rows[chosen]), size),
+            unlabelled_images=lambda size: self._pixels(snapshot.unlabelled_ids, size),
+        )
+        run = Run(
+            device=self.hardware.device,
+            generator=torch.Generator().manual_seed(self.request.seed),
+            budget_seconds=self.request.time_budget_seconds,
+            input_size=self.classifier.settings["input_size"],
+            first_night=first_night,
+            progress=lambda fraction: self.attempt.progress(TRAINED * fraction),
+        )
+        candidate = sleep(network, lessons, self.options, run)
+        if not all(weights.isfinite().all() for weights in candidate.network.parameters()):
+            raise NightschoolError("Training diverged. Lower `learning_rate`. The active version is unchanged.")
+        return candidate
+
+    def _templates(self, snapshot: Snapshot, candidate: Candidate, encoder: Encoder) -> Tensor:
+        """Encode each sample as the candidate will be served, and carry over those that have no image."""
+        templates = torch.zeros(len(snapshot.sample_ids), 2, len(encoder.files.manifest["probe"]), dtype=torch.float16)
+        carried = ~snapshot.has_image | candidate.carries_all
+        if carried.any():
+            assert candidate.carry is not None
+            templates[carried] = candidate.carry(snapshot.templates[carried].float(), snapshot.fresh[carried]).half()
+        if len(rows := (~carried & (snapshot.kept | snapshot.held_out)).nonzero()[:, 0]):
+            templates[rows] = self._encode(
+                encoder, snapshot.ids_of(rows), lambda done: TRAINED + (ENCODED - TRAINED) * done
+            )
+        return templates
+
+    def _judge(
+        self, snapshot: Snapshot, files: VersionFiles, templates: Tensor
+    ) -> tuple[bool, str, dict[str, Any] | None]:
+        if not templates.isfinite().all():
+            raise NightschoolError("The candidate's templates are not finite. The active version is unchanged.")
+        exam = _exam(snapshot)
+        if not self.request.gate:
+            return True, "The gate was turned off.", None
+        if not exam.has_enough_evidence():
+            return True, "A first training or a rebuild needs no comparison, and too few samples allow one.", None
+        active = self._exam_scores(snapshot, self.active_files, snapshot.templates, snapshot.fresh)
+        candidate = self._exam_scores(snapshot, files, templates, torch.zeros_like(snapshot.fresh))
+        verdict = gate.judge(exam, active, candidate, rebuild=self.request.is_rebuild)
+        labels = [
+            {"label": snapshot.label_names[label], "active": round(before, 4), "candidate": round(after, 4)}
+            for label, (before, after) in verdict.recalls.items()
+        ]
+        return verdict.passed, verdict.reason, verdict.report | {"labels": labels}
+
+    def _exam_scores(self, snapshot: Snapshot, files: VersionFiles, templates: Tensor, fresh: Tensor) -> Tensor:
+        """Score the held-out rows as the day would, against a support set that lacks them."""
+        rows = (snapshot.kept & ~snapshot.held_out).nonzero()[:, 0]
+        day = Day(
+            mu=templates[rows, 0],
+            labels=snapshot.labels[rows],
+            fresh=fresh[rows],
+            has_image=snapshot.has_image[rows],
+            images=lambda chosen: self._pixels(snapshot.ids_of(rows[chosen]), files.description["input_size"]),
+            network=files.load_network,
+        )
+        adapter, queries = fit_adapter(files.description["adapter"], day), templates[snapshot.held_out, 0]
+        return score(adapter, queries, day.mu, day.labels, day.fresh, label_count=len(snapshot.label_names))[0]
+
+    def _pixels(self, sample_ids: list[str], size: int) -> Tensor:
+        return read_pixels(self.store, self.hardware, self.classifier.id, sample_ids, size)
+
+    def _encode(self, encoder: Encoder, sample_ids: list[str], progress: Callable[[float], float]) -> Tensor:
+        """A sample that was deleted meanwhile gets zeros, which are never stored."""
+        encoded: dict[str, Tensor] = {}
+        for uploads in read_uploads(self.store, self.classifier.id, sample_ids):
+            encoded |= zip(uploads, encoder.encode(list(uploads.values())), strict=True)
+            self.attempt.progress(progress(len(encoded) / len(sample_ids)))
+        blank = torch.zeros(2, len(encoder.files.manifest["probe"]), dtype=torch.float16)
+        return torch.stack([encoded.get(sample_id, blank) for sample_id in sample_ids])
+
+
+def _exam(snapshot: Snapshot) -> gate.Exam:
+    labels = snapshot.labels[snapshot.held_out]
+    old = torch.isin(labels, snapshot.labels[~snapshot.fresh])
+    return gate.Exam(labels=labels, groups=snapshot.groups[snapshot.held_out], old=old)

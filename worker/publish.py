@@ -1,0 +1,70 @@
+"""A candidate's way into the store: files, templates, and one transaction that numbers it and may promote it."""
+
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+from app.encoding.version_files import VersionFiles, write_version
+from app.learning.network import Network
+from app.operations.activation import switch_to
+from app.store.database import Store
+from app.store.queries import add_templates, get_version, reread_classifier
+from app.store.tables import NightState, Row, classifiers, new_id, versions
+from worker.queue import Attempt, Superseded
+
+TEMPLATES_AT_ONCE = 1000  # short transactions, so that teaching never waits long for the lock
+
+
+def write_candidate(
+    store: Store, attempt: Attempt, network: Network, source: dict[str, str], snapshot_change: int
+) -> tuple[Row, VersionFiles]:
+    """Write the files in a folder of this attempt alone. The row has no number yet, so nothing can serve it."""
+    night, version_id = attempt.night, new_id()
+    files = write_version(store.blobs.version_folder(night.classifier_id, version_id), network, source)
+    added = versions.insert().values(
+        id=version_id,
+        classifier_id=night.classifier_id,
+        night_id=night.id,
+        backbone=source["backbone"],
+        folder=store.blobs.key_of(files.folder),
+        manifest_sha256=files.manifest_sha256,
+        snapshot_change=snapshot_change,
+    )
+    with store.write() as connection:
+        reread_classifier(connection, night.classifier_id)
+        return connection.execute(added.returning(versions)).one(), files
+
+
+def write_templates(store: Store, version: Row, templates: Mapping[str, bytes]) -> None:
+    items = iter(templates.items())
+    while part := dict(islice(items, TEMPLATES_AT_ONCE)):
+        with store.write() as connection:
+            add_templates(connection, version.id, part)
+
+
+def conclude(
+    store: Store,
+    attempt: Attempt,
+    started_from: Row,
+    version: Row,
+    *,
+    passed: bool,
+    reason: str,
+    report: dict[str, Any],
+) -> NightState:
+    """End the night, unless its classifier was switched since `started_from` was read or it is another attempt's."""
+    erased = []
+    with store.write() as connection:
+        classifier = reread_classifier(connection, started_from.id, lock=True)
+        if classifier.activation != started_from.activation:
+            raise Superseded
+        number, state = classifier.last_version + 1, NightState.REJECTED
+        if passed:
+            state = NightState.PROMOTED if classifier.settings["promote"] == "auto" else NightState.AWAITING_APPROVAL
+        attempt.end(connection, state, reason, version=number, report=report)
+        connection.execute(classifiers.update().where(classifiers.c.id == classifier.id).values(last_version=number))
+        connection.execute(versions.update().where(versions.c.id == version.id).values(number=number))
+        if state == NightState.PROMOTED:
+            erased = switch_to(connection, classifier, get_version(connection, classifier, number))
+    store.blobs.delete_images(classifier.id, erased)
+    return state
