@@ -1,5 +1,6 @@
 """Labelled image sets, and the ways to deal them out over days."""
 
+import functools
 import io
 import random
 import zipfile
@@ -23,15 +24,18 @@ def png(pixels: np.ndarray) -> bytes:
     return buffer.getvalue()
 
 
-def load(path: Path, split: str) -> list[Sample]:
+@functools.cache
+def load(path: Path, split: str, *, per_label: int | None = None) -> list[Sample]:
     """Read a split, without exact repeats.
 
-    A zip or folder holds `[domain/]split/label/file`. An npz holds `labels`, `<split>_x` and `<split>_y`.
+    A zip or folder holds `[domain/]split/label/file`. An npz holds `labels`, `<split>_x` and `<split>_y`,
+    and may be cut to its first images `per_label`.
     """
     if path.suffix == ".npz":
         arrays = np.load(path)
-        labels = arrays["labels"][arrays[f"{split}_y"]]
-        samples = [Sample(str(label), png(pixels)) for label, pixels in zip(labels, arrays[f"{split}_x"], strict=True)]
+        names, pixels, labels = arrays["labels"], arrays[f"{split}_x"], arrays[f"{split}_y"]
+        rows = sorted(row for label in np.unique(labels) for row in np.flatnonzero(labels == label)[:per_label])
+        samples = [Sample(str(names[labels[row]]), png(pixels[row])) for row in rows]
     else:
         if path.is_dir():
             files = {file.relative_to(path).as_posix(): file.read_bytes() for file in path.rglob("*") if file.is_file()}
@@ -41,6 +45,14 @@ def load(path: Path, split: str) -> list[Sample]:
         named = [(PurePosixPath(name).parts, image) for name, image in sorted(files.items())]
         samples = [Sample(at[-2], image, "/".join(at[:-3])) for at, image in named if at[-3:-2] == (split,)]
     return list({sample.image: sample for sample in samples}.values())
+
+
+def omniglot(path: Path, label_count: int, seed: int) -> list[Sample]:
+    """Draw characters from the evaluation alphabets."""
+    arrays = np.load(path)
+    names, pixels, labels = arrays["labels"], arrays["x"], arrays["y"]
+    chosen = random.Random(seed).sample(np.flatnonzero(~arrays["background"]).tolist(), label_count)
+    return [Sample(str(names[labels[row]]), png(pixels[row])) for row in np.flatnonzero(np.isin(labels, chosen))]
 
 
 def shots(samples: list[Sample], count: int, seed: int) -> list[Sample]:

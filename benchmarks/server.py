@@ -34,7 +34,8 @@ class Server:
         )
 
     def start(self, *options: str) -> None:
-        command = [sys.executable, "-m", "app", "serve", "--port", str(self.port), "--data-dir", str(self.data_dir)]
+        command = [sys.executable, "-X", "faulthandler", "-m", "app", "serve"]
+        command += ["--port", str(self.port), "--data-dir", str(self.data_dir)]
         env = {name: value for name, value in os.environ.items() if not name.startswith("NIGHTSCHOOL_")}
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
@@ -46,7 +47,8 @@ class Server:
                 if self.http.get("/readyz").is_success:
                     return
             time.sleep(0.1)
-        self.kill()
+        self.process.send_signal(signal.SIGABRT)  # writes where it is stuck to the log
+        self.process.wait()
         raise RuntimeError(f"The server did not start:\n{self.log.read_text()}")
 
     def kill(self) -> None:

@@ -16,11 +16,13 @@ def saved(image, format="PNG", **options):
     return buffer.getvalue()
 
 
-def drawing(shape, seed):
+def drawing(shape, seed, clutter=0):
     """Colour, place and size vary and say nothing of the label, so raw pixels tell the shapes apart poorly."""
     chance = random.Random(f"{shape}{seed}")
     image = Image.new("RGB", (64, 64), tuple(chance.randrange(90) for _ in range(3)))
     pen, ink = ImageDraw.Draw(image), tuple(chance.randrange(150, 256) for _ in range(3))
+    for _ in range(clutter):
+        pen.line([chance.randrange(64) for _ in range(4)], tuple(chance.randrange(256) for _ in range(3)), 3)
     radius = chance.randrange(13, 22)
     x, y = (chance.randrange(radius + 2, 62 - radius) for _ in range(2))
     left, top, right, bottom = box = (x - radius, y - radius, x + radius, y + radius)
@@ -36,5 +38,7 @@ def drawing(shape, seed):
     return image
 
 
-def shapes(count, *, start=0, labels=SHAPES):
-    return [Sample(shape, saved(drawing(shape, seed))) for seed in range(start, start + count) for shape in labels]
+def shapes(count, *, start=0, labels=SHAPES, clutter=0):
+    return [
+        Sample(shape, saved(drawing(shape, seed, clutter))) for seed in range(start, start + count) for shape in labels
+    ]

@@ -12,9 +12,9 @@ import pytest
 import sqlalchemy as sa
 
 from app.encoding.decode import Upload
+from app.operations.predict import predict
 from app.operations.submissions import submit
 from app.operations.teach import teach
-from app.operations.predict import predict
 from app.operations.versions import activate
 from app.service import Service
 from app.settings import Settings
@@ -228,9 +228,11 @@ def test_7_an_answer_depends_neither_on_its_company_nor_on_a_restart():
         ids = [classifier.teach([sample])[0] for sample in shapes(8)]
         server.call("DELETE", f"{classifier.path}/samples/{ids[3]}")
         server.call("PATCH", f"{classifier.path}/samples/{ids[4]}", json={"label": "ring"})
-        with running("--no-worker", folder=server.data_dir.parent, **PIXELS) as restarted:
-            with ThreadPoolExecutor(6) as pool:
-                alone = [a for [a] in pool.map(Classifier(restarted, classifier.name).predict, [[p] for p in probes])]
+        with (
+            running("--no-worker", folder=server.data_dir.parent, **PIXELS) as restarted,
+            ThreadPoolExecutor(6) as pool,
+        ):
+            alone = [a for [a] in pool.map(Classifier(restarted, classifier.name).predict, [[p] for p in probes])]
         for one, other in zip(alone, classifier.predict(probes), strict=True):
             assert [n["sample_id"] for n in one["neighbors"]] == [n["sample_id"] for n in other["neighbors"]]
             assert (one["confidence"], one["novelty"]) == pytest.approx(
@@ -271,7 +273,7 @@ def test_8_with_the_weights_in_place_no_process_contacts_any_host(tmp_path):
     with running(folder=tmp_path, **PIXELS, **watched) as server:
         classifier = Classifier(server, name)
         classifier.teach(shapes(4))
-        assert classifier.night(gate=False, options={"epochs": 1})["state"] == "promoted"
+        assert classifier.night(gate=False, options={"effort": 0.05})["state"] == "promoted"
         assert classifier.predict(shapes(1))[0]["version"] == 1
     assert (tmp_path / "connections").read_text().splitlines() == ["watching"] * 3
     assert not (tmp_path / "home" / "intel").exists()  # where OpenVINO's telemetry keeps its client id

@@ -29,12 +29,12 @@ def versions(classifier):
 
 
 def test_sleep_improves_a_pretrained_backbone_and_the_gate_stops_a_useless_night(server):
-    classifier, test = server.create(backbone="facebook/dinov2-small", input_size=28), shapes(40, start=500)
-    classifier.teach(shapes(50))
+    classifier, test = server.create(backbone="facebook/dinov2-small", input_size=28), shapes(40, start=500, clutter=5)
+    classifier.teach(shapes(50, clutter=5))
     before = classifier.accuracy(test)
-    idle = classifier.night(options={"epochs": 0.5, "learning_rate": 0, "plastic_share": 0.1})
+    idle = classifier.night(options={"effort": 0.02, "learning_rate": 0})
     assert (idle["state"], idle["version"], summary(classifier)["version"]) == ("rejected", 1, 0)
-    night = classifier.night(options={"epochs": 15})
+    night = classifier.night(options={"epochs": 15, "learning_rate": 1e-4})
     assert (night["state"], night["version"], night["progress"]) == ("promoted", 2, 1), night["reason"]
     assert night["report"]["device"] == "cpu"
     assert classifier.accuracy(test) > before + 5
@@ -69,7 +69,7 @@ def test_pixels_learn_two_days_without_keeping_an_image(server):
 def test_without_old_images_sleep_leaves_the_backbone_alone_and_old_templates_stay_true(server):
     classifier, first = server.create(**DINO, keep_images=False), shapes(5)
     ids = classifier.teach(first)
-    assert classifier.night(gate=False, options={"epochs": 2})["report"]["training"]["plastic_blocks"] > 0
+    assert classifier.night(gate=False, options={"effort": 0.1})["report"]["training"]["plastic_blocks"] > 0
     classifier.teach(shapes(5, labels=["triangle"]))
     assert classifier.night(gate=False)["report"]["training"]["plastic_blocks"] == 0
     assert_known(classifier, ids, first)

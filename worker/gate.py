@@ -45,8 +45,14 @@ def paired_gain(differences: Tensor, labels: Tensor) -> tuple[float, float]:
     return float(weighted.sum()), float(weighted.sum() / weighted.norm().clamp(min=1e-12))
 
 
-def judge(exam: Exam, active_scores: Tensor, candidate_scores: Tensor, *, rebuild: bool = False) -> Verdict:
-    """Compare scores [rows, labels] by mean recall per label, counted in groups. A rebuild only has to be sane."""
+def judge(
+    exam: Exam, active_scores: Tensor, candidate_scores: Tensor, *, rebuild: bool = False, overdue: bool = False
+) -> Verdict:
+    """Compare scores [rows, labels] by mean recall per label, counted in groups.
+
+    A `rebuild` only has to be sane. When templates are `overdue` for their budget, a tie passes too: otherwise a
+    classifier that is always right would never sleep, and its support set would grow without end.
+    """
     cells, cell_of_row = torch.stack([exam.labels, exam.groups], dim=1).unique(dim=0, return_inverse=True)
     labels = cells[:, 0]
 
@@ -78,6 +84,8 @@ def judge(exam: Exam, active_scores: Tensor, candidate_scores: Tensor, *, rebuil
         passed, reason = True, f"{change}."
     elif loss_z >= BETTER_Z and loss_gain >= LEAST_LOG_LOSS_GAIN:
         passed, reason = True, f"{change}, which is too close to call, and log loss fell by {loss_gain:.3f}."
+    elif overdue and recall_z >= 0 and loss_z > WORSE_Z:
+        passed, reason = True, f"{change}: no worse, and it brings the templates back within their budget."
     else:
         passed, reason = False, f"{change}: the candidate is not clearly better."
     report = {

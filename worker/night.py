@@ -13,7 +13,7 @@ from torch import Tensor
 
 from app.encoding.bases import ensure_base
 from app.encoding.encoder import Encoder, pack
-from app.encoding.hardware import Hardware
+from app.encoding.hardware import Hardware, peak_megabytes
 from app.encoding.stored import encode_missing, read_pixels, read_uploads
 from app.encoding.version_files import VersionFiles, read_version
 from app.errors import NightschoolError
@@ -34,6 +34,7 @@ from worker.queue import Attempt, Superseded
 from worker.snapshot import Snapshot, store_roles, take_snapshot
 
 FEWEST_INITIAL_IMAGES = 20
+OVERDUE_BUDGETS = 2
 TRAINED, ENCODED = 0.9, 0.97  # progress at the end of each stage
 JUDGED = (NightState.PROMOTED, NightState.REJECTED, NightState.AWAITING_APPROVAL)
 
@@ -115,6 +116,7 @@ class Night:
             },
             "training": candidate.notes,
             "gate": findings,
+            "peak_megabytes": peak_megabytes(),
             "seconds": round(time.monotonic() - started, 1),
         }
         return conclude(self.store, self.attempt, self.classifier, version, passed=passed, reason=reason, report=report)
@@ -158,10 +160,10 @@ class Night:
             raise Skipped("A night needs two labels to tell apart. Teach samples of another label.")
         elif self.request.gate and not _exam(snapshot).has_enough_evidence():
             raise Skipped(
-                f"Judging a night takes {gate.FEWEST_GROUPS} held-out samples from at least two labels, and there "
-                f"are {len(snapshot.groups[snapshot.held_out].unique())}. A fifth of a label's samples are held out once "
-                "it has three, and near-duplicates count as one. Teach more varied samples: 15 each for two labels, "
-                "10 each for three, or 3 each for six."
+                f"Judging a night takes {gate.FEWEST_GROUPS} held-out samples from at least two labels, and there are "
+                f"{len(snapshot.groups[snapshot.held_out].unique())}. A fifth of a label's samples are held out "
+                "once it has three, and near-duplicates count as one. Teach more varied samples: 15 each for two "
+                "labels, 10 each for three, or 3 each for six."
             )
 
     def _train(self, snapshot: Snapshot) -> Candidate:
@@ -221,7 +223,8 @@ class Night:
             return True, "A first training or a rebuild needs no comparison, and too few samples allow one.", None
         active = self._exam_scores(snapshot, self.active_files, snapshot.templates, snapshot.fresh)
         candidate = self._exam_scores(snapshot, files, templates, torch.zeros_like(snapshot.fresh))
-        verdict = gate.judge(exam, active, candidate, rebuild=self.request.is_rebuild)
+        overdue = int(snapshot.labels.bincount().max()) > OVERDUE_BUDGETS * self.settings.templates_per_label
+        verdict = gate.judge(exam, active, candidate, rebuild=self.request.is_rebuild, overdue=overdue)
         labels = [
             {"label": snapshot.label_names[label], "active": round(before, 4), "candidate": round(after, 4)}
             for label, (before, after) in verdict.recalls.items()

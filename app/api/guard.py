@@ -2,6 +2,7 @@
 
 from fastapi import Request
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.problems import as_problem
@@ -47,4 +48,8 @@ class Guard:
             check(int(request.headers.get("content-length", 0)))
         except (Unauthorized, TooLarge) as error:
             return await (await as_problem(request, error))(scope, receive, send)
+        if not has_images:
+            # Every other body is JSON, which `curl -d` calls a form. A browser never adds a bearer key by itself, so
+            # being lenient lets no other site forge a request.
+            MutableHeaders(scope=scope)["content-type"] = "application/json"
         return await self._app(scope, counting, send)

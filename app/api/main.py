@@ -14,7 +14,6 @@ def create_api(service: Service, admin_key: str) -> FastAPI:
         title="Nightschool",
         version=version("nightschool"),
         redoc_url=None,
-        strict_content_type=False,  # `curl -d` sends JSON as a form; keys are never cookies, so no site can forge one
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
     )
     api.state.service = service

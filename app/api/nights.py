@@ -41,7 +41,7 @@ def _reply(service: Service, night: Row, classifier: Row) -> Night:
 
 @router.post("/classifiers/{name}/nights", status_code=202)
 def start_night(name: str, service: TheService, body: NightRequest | None = None) -> Night:
-    return _reply(service, *classifiers.start_night(service.store, name, body or NightRequest.model_validate({})))
+    return _reply(service, *classifiers.start_night(service.store, name, body or NightRequest()))
 
 
 @router.get("/classifiers/{name}/nights")

@@ -60,7 +60,7 @@ def _download(backbone: str) -> Path:
         )
     except (HFValidationError, RepositoryNotFoundError) as error:
         raise BadInput(
-            f"Backbone {backbone!r} is not on the model hub. Give a hub name, the absolute path of a folder, or 'pixels'."
+            f"Backbone {backbone!r} is not on the model hub. Give a hub name, a folder's absolute path, or 'pixels'."
         ) from error
     except Exception as error:  # the hub's client passes on the errors of whichever HTTP library it is built on
         raise Unavailable(

@@ -25,7 +25,7 @@ class Encoder:
         files.check_probe(self._runtime([lambda: probe] * hardware.threads)[0])  # once a thread, to warm each
 
     def encode(self, uploads: Sequence[Upload]) -> Tensor:
-        """Return float16 templates [uploads, 2, width]: rounded as they are stored, so that a restart changes nothing."""
+        """Return float16 templates [uploads, 2, width]: rounded as stored, so that a restart changes nothing."""
         return self._runtime([partial(decode, upload, self.input_size) for upload in uploads]).half()
 
 

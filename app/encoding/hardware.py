@@ -1,5 +1,7 @@
 """The device and the threads that a process computes on."""
 
+import resource
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,6 +13,11 @@ from app.errors import NightschoolError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+def peak_megabytes() -> int:
+    """Return the most memory that this process has held. Linux counts it in kilobytes, macOS in bytes."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // (10**6 if sys.platform == "darwin" else 10**3)
 
 
 class Hardware:

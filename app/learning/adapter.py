@@ -36,7 +36,7 @@ class Adapter(ABC):
         return self.queries(mu)
 
     def refit(self, mu: Tensor, labels: Tensor) -> "Adapter":
-        """Fit on a subset, so that the other rows can be scored as strangers. Only an adapter that reads labels must."""
+        """Fit on a subset, so that the other rows can be scored as strangers. Needed only where labels are read."""
         return self
 
 

@@ -25,12 +25,13 @@ class SleepOptions(Options):
     """Sleep on a pretrained backbone."""
 
     epochs: float = _between(20, 0.1, 1000)
-    effort: float = _between(1, 0.01, 1000)  # scales the bound on a night's arithmetic
-    replay_per_label: int = _between(10, 0, 1000)  # older samples an epoch
+    effort: float = _between(1, 0.01, 1000)  # scales the number of steps
+    replay_per_label: int = _between(10, 1, 1000)  # older samples an epoch
     plastic_share: float = _between(1, 0, 1)  # of the backbone's blocks, from the top
-    learning_rate: float = _between(1e-4, 0, 1e-2)
+    learning_rate: float = _between(4e-5, 0, 1e-2)
+    blend: float = _between(0.8, 0, 1)  # the trained weights' share in an average with those the night began with
     augment: bool = True
-    contrastive_weight: float = _between(0.2, 0, 100)
+    contrastive_weight: float = _between(0.5, 0, 100)
     elbo_weight: float = _between(0.1, 0, 100)
 
 
@@ -40,14 +41,14 @@ class PixelsOptions(Options):
 
     latent_width: int = _between(32, 2, 512)  # read by the first night only
     initial_steps: int = _between(1500, 1, 1_000_000)
-    steps: int = _between(1500, 1, 1_000_000)
+    steps: int = _between(1200, 1, 1_000_000)
     learning_rate: float = _between(2e-3, 0, 1e-1)
     adapter: bool = True  # for the day's dreams, and for the day after
     dreams_only: bool = False
     augment: bool = True
     kl_weight: float = _between(0.2, 0, 100)
     contrastive: Literal["cosine", "margin", "none"] = "cosine"
-    contrastive_weight: float = _between(50, 0, 10_000)
+    contrastive_weight: float = _between(200, 0, 10_000)
     margin: float = _between(50, 0, 10_000)
 
 

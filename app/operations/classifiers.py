@@ -32,9 +32,13 @@ class Choices(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    backbone: str | None = Field(None, min_length=1, max_length=1000, description="A hub name, a folder, or `pixels`.")
+    backbone: str | None = Field(
+        default=None, min_length=1, max_length=1000, description="A hub name, a folder, or `pixels`."
+    )
     keep_images: bool = True
-    input_size: int | None = Field(None, ge=16, le=1024, description="In pixels. By default each night chooses.")
+    input_size: int | None = Field(
+        default=None, ge=16, le=1024, description="In pixels. By default each night chooses."
+    )
     promote: Literal["auto", "manual"] = "auto"
 
     def stored(self) -> dict[str, Any]:

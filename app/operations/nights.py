@@ -19,20 +19,26 @@ class NightRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     method: Method = "auto"
-    from_scratch: bool = Field(False, description="Start from the pretrained weights, not from the active version.")
-    backbone: str | None = Field(None, min_length=1, max_length=1000, description="Rebuild on another backbone.")
-    time_budget_seconds: float | None = Field(None, gt=0, description="The longest that training may take.")
-    seed: int = Field(0, ge=0, lt=2**63)
+    from_scratch: bool = Field(
+        default=False, description="Start from the pretrained weights, not from the active version."
+    )
+    backbone: str | None = Field(
+        default=None, min_length=1, max_length=1000, description="Rebuild on another backbone."
+    )
+    time_budget_seconds: float | None = Field(default=None, gt=0, description="The longest that training may take.")
+    seed: int = Field(default=0, ge=0, lt=2**63)
     recipe: Literal["default", "paper"] = "default"
-    options: dict[str, Any] = Field({}, description="Overrides of the recipe.")
-    gate: bool = Field(True, description="With false, nothing new is held out and the candidate is not compared.")
+    options: dict[str, Any] = Field(default={}, description="Overrides of the recipe.")
+    gate: bool = Field(
+        default=True, description="With false, nothing new is held out and the candidate is not compared."
+    )
 
     @property
     def is_rebuild(self) -> bool:
         return self.from_scratch or self.backbone is not None
 
     def method_options(self, backbone: str) -> SleepOptions | PixelsOptions:
-        kind = PixelsOptions if backbone == PIXELS_BACKBONE else SleepOptions
+        kind: type[SleepOptions | PixelsOptions] = PixelsOptions if backbone == PIXELS_BACKBONE else SleepOptions
         if self.recipe == "paper" and kind is not PixelsOptions:
             raise BadInput("The paper's recipe trains a convolutional VAE. Use it with the backbone 'pixels'.")
         try:

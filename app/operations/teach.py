@@ -78,7 +78,7 @@ class Lesson:
     def store(
         self, on_conflict: OnConflict, encode: Callable[[list[int]], Tensor], *, captured: bool = False
     ) -> list[Taught]:
-        """`encode` gives the templates of these submissions. It is called outside the lock, and never for a duplicate."""
+        """`encode` gives the templates of these submissions. It runs outside the lock, and never for a duplicate."""
         spare: Set[str] = self._ids.keys()
         try:
             while True:
@@ -128,14 +128,11 @@ class Lesson:
         if plan.changes:
             change = next_change(connection, self._classifier_id)
             names = (label for key, label in plan.labels.items() if label is not None and key in plan.changes)
-            label_ids: dict[str | None, str | None] = {
-                None: None,
-                **ensure_labels(connection, self._classifier_id, names),
-            }
+            label_ids = ensure_labels(connection, self._classifier_id, names)
             added = []
             for key in plan.changes:
                 submission = self._submissions[self._first_rows[key]]
-                values: dict[str, Any] = {"label_id": label_ids[plan.labels[key]], "change": change}
+                values: dict[str, Any] = {"label_id": label_ids.get(plan.labels[key] or ""), "change": change}
                 given = {"external_id": submission.external_id, "metadata": submission.metadata}
                 if row := plan.stored.get(key):
                     values |= {name: value for name, value in given.items() if value is not None}

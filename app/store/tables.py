@@ -138,7 +138,7 @@ versions = sa.Table(
     sa.Column("backbone", sa.Text, nullable=False),
     sa.Column("folder", sa.Text, nullable=False),
     sa.Column("manifest_sha256", sa.Text, nullable=False),
-    # Samples changed after this are the day's, and each needs a template. Of the others, the night chose which have one.
+    # Samples changed after this are the day's, and each needs a template. Of the others, the night chose.
     _counter("snapshot_change"),
     sa.Column("night_id", sa.Text),
     _created_at(),

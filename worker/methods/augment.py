@@ -18,6 +18,7 @@ class Augmentation:
     most_area: float = 1.0
     aspect: float = 0.0  # a logarithm
     degrees: float = 0.0
+    quarter_turns: bool = False
     shear: float = 0.0
     shift: float = 0.0  # past the image's edge, in half widths
     warp: float = 0.0  # elastic, in half widths
@@ -25,12 +26,12 @@ class Augmentation:
 
     def draw(self, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
         """Return the arguments of `view`: affine maps [count, 2, 3], warps [count, 2, 4, 4] and gains [count, 2]."""
-        area, aspect, turn, shear, x, y, *gains = 2 * torch.rand(8, count, generator=generator) - 1
+        area, aspect, turn, quarter, shear, x, y, *gains = 2 * torch.rand(9, count, generator=generator) - 1
         side = (self.least_area + (self.most_area - self.least_area) * (area + 1) / 2).sqrt()
         width, height = (
             (side * (sign * self.aspect * aspect).exp()).clamp(max=self.most_area**0.5) for sign in (1, -1)
         )
-        angle = turn * math.radians(self.degrees)
+        angle = turn * math.radians(self.degrees) + self.quarter_turns * (2 * quarter).floor() * math.pi / 2
         rows = [
             *(width * angle.cos(), height * (self.shear * shear - angle.sin()), x * ((1 - width).relu() + self.shift)),
             *(width * angle.sin(), height * angle.cos(), y * ((1 - height).relu() + self.shift)),

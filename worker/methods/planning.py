@@ -1,52 +1,46 @@
-"""How a night on a pretrained backbone spends its work: which samples, at what size, for how many steps."""
+"""How a night on a pretrained backbone spends its work: on which samples, and for how many steps."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from app.learning.precision import mixed_precision
-from app.learning.pretrained import PretrainedNetwork
 from app.learning.recipes import SleepOptions
-from worker.methods.contract import Lessons, Run
+from worker.methods.contract import Lessons
 
 BATCH = 16
+FEWEST_STEPS = 50
+FULL_VIEW_SIZE = 168
+MOST_FULL_VIEWS = 10_000
+LARGEST_LABEL_IN_MEDIANS = 10
+MOST_REPLAY_PER_NEW = 4
 
 
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    input_size: int  # what the version serves at
-    view_size: int  # what it trains on
-    source_size: int  # what the views are cut from
-    steps: int
-    notes: dict[str, Any]
+def view_size(input_size: int, stride: int) -> int:
+    """Views are crops, so at three quarters of a large input's size they show things at the scale it will."""
+    return max(min(input_size, FULL_VIEW_SIZE), input_size * 3 // 4) // stride * stride
 
 
 def sample_weights(lessons: Lessons, options: SleepOptions) -> Tensor:
-    """Return how often each row is drawn in an epoch."""
-    return torch.ones(len(lessons.labels))
+    """Return how often each row is drawn in an epoch.
+
+    The day's samples count once, and a label's older ones share its replay. Labels are then drawn towards the median
+    label's weight, and replay is bounded by the day's weight, so that cost follows the day and not the history.
+    """
+    labels, fresh = lessons.labels, lessons.fresh
+    _, group_of_row, group_sizes = lessons.groups.unique(return_inverse=True, return_counts=True)
+    old_counts = labels.bincount(weights=(~fresh).float())
+    replay = (options.replay_per_label / old_counts.clamp(min=1)).clamp(max=1)
+    weights = torch.where(fresh, 1.0, replay[labels]) / group_sizes[group_of_row].sqrt()
+    masses = labels.bincount(weights=weights)
+    wanted = (masses * masses.median()).sqrt().clamp(max=LARGEST_LABEL_IN_MEDIANS * masses.median())
+    weights *= (wanted / masses)[labels]
+    if fresh.any() and not fresh.all():
+        weights[~fresh] *= (MOST_REPLAY_PER_NEW * weights[fresh].sum() / weights[~fresh].sum()).clamp(max=1)
+    return weights
 
 
-@torch.no_grad()
-def encode(network: PretrainedNetwork, lessons: Lessons, rows: Tensor, size: int, run: Run) -> Tensor:
-    """Return mu [rows, width] at an input size."""
-    parts = []
-    for done, part in enumerate(rows.split(64)):
-        run.progress(64 * done / len(rows))
-        with mixed_precision(run.device):
-            parts.append(network(lessons.images(part, size).to(run.device))[:, 0].float().cpu())
-    return torch.cat(parts)
-
-
-def plan_night(
-    network: PretrainedNetwork, plastic_count: int, lessons: Lessons, epoch: float, options: SleepOptions, run: Run
-) -> Plan:
-    return Plan(
-        input_size=run.input_size or 140,
-        view_size=run.input_size or 112,
-        source_size=160,
-        steps=math.ceil(min(26000, options.epochs * epoch) / BATCH),
-        notes={},
-    )
+def step_count(weights: Tensor, size: int, options: SleepOptions) -> int:
+    """Bound the work by arithmetic and not by time, so that a night gives the same result on any machine."""
+    views = min(options.epochs * float(weights.sum()), MOST_FULL_VIEWS * (FULL_VIEW_SIZE / size) ** 2)
+    return math.ceil(options.effort * max(FEWEST_STEPS, views / BATCH))

@@ -23,6 +23,7 @@ from worker.methods.contrastive import cosine_loss, margin_loss
 from worker.methods.training import draw_rows, train
 
 BATCH = 64
+DREAMT_SHARE = 0.4
 MOST_STEPS_PER_IMAGE = 10
 AUGMENTATION = Augmentation(least_area=0.75, most_area=1.35, aspect=0.12, degrees=15, shear=0.25, shift=0.1, warp=0.15)
 
@@ -85,6 +86,8 @@ def _consolidate(base: ConvolutionalVae, lessons: Lessons, options: PixelsOption
 
     memories = remembered(lessons.templates, lessons.fresh).to(device)
     is_dreamt = (~lessons.has_image | options.dreams_only).to(device)
+    # Some of the held images are dreamt too. Otherwise a dream's blur alone would tell old labels from new ones.
+    dreamt_anyway = (torch.arange(BATCH) < DREAMT_SHARE * BATCH).to(device)
     dreamer = copy.deepcopy(base.decoder).to(device) if is_dreamt.any() else None
     vae = copy.deepcopy(base).to(device).train()
     vae.adapter = _adapter_name(options)
@@ -95,7 +98,7 @@ def _consolidate(base: ConvolutionalVae, lessons: Lessons, options: PixelsOption
         if dreamer is not None:
             with torch.no_grad(), mixed_precision(device):
                 dreams = dreamer(draw(memories[rows], noise[1])).float().sigmoid()  # Eq. 15 and 16
-            pixels = dreams.where(is_dreamt[rows, None, None, None], pixels)
+            pixels = dreams.where((is_dreamt[rows] | dreamt_anyway)[:, None, None, None], pixels)
         loss, mu = _elbo(vae, view(pixels, size, *viewing), noise[0], options.kl_weight)
         if options.contrastive == "none":
             return loss

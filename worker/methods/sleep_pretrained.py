@@ -8,6 +8,7 @@ sample's template could not follow it, and the VAE sleeps on dreams.
 import copy
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -22,17 +23,18 @@ from app.learning.rows import label_means, spread_evenly
 from worker.methods.augment import Augmentation, view
 from worker.methods.contract import Candidate, Lessons, Run
 from worker.methods.contrastive import cosine_loss
-from worker.methods.planning import BATCH, encode, plan_night, sample_weights
+from worker.methods.planning import BATCH, sample_weights, step_count, view_size
+from worker.methods.trials import choose_input_size, has_no_upright
 from worker.methods.training import draw_rows, train
 
-AUGMENTATION = Augmentation(least_area=0.35, aspect=0.15, degrees=10, light=0.2)
+AUGMENTATION = Augmentation(least_area=0.45, aspect=0.15, degrees=20, light=0.12)
 DEPTH_DECAY = 0.85
 HEAD_RATE = 1e-3
 VAE_RATE = 1e-4
-PROTOTYPE_SCALE = 16
+PROTOTYPE_SCALE = 24
 LABEL_SMOOTHING = 0.1
 KL_WEIGHT = 0.01
-ROWS_PER_PROTOTYPE = 8
+ROWS_PER_PROTOTYPE = 50
 DREAM_BATCH = 128
 DREAM_STEPS = 400
 
@@ -72,11 +74,19 @@ def sleep_pretrained(network: PretrainedNetwork, lessons: Lessons, options: Slee
 def _train_top(network: PretrainedNetwork, count: int, lessons: Lessons, options: SleepOptions, run: Run) -> Candidate:
     # The network stays in evaluation mode: batches this small would spoil a batch norm's statistics.
     network.to(run.device)
-    backbone, weights = network.backbone.requires_grad_(False), sample_weights(lessons, options)
-    plan = plan_night(network, count, lessons, float(weights.sum()), options, run.part(0, 0.05))
-    network.input_size = plan.input_size
+    backbone, trials = network.backbone.requires_grad_(False), run.part(0.01, 0.01)
+    if run.input_size is not None:
+        network.input_size = run.input_size
+    elif run.first_night:
+        network.input_size = choose_input_size(network, lessons, trials)
+    augmentation = Augmentation()
+    if options.augment:
+        augmentation = replace(AUGMENTATION, quarter_turns=has_no_upright(network, lessons, trials))
+    size, weights = view_size(network.input_size, backbone.stride), sample_weights(lessons, options)
+    steps = step_count(weights, size, options)
+
     anchors = spread_evenly(lessons.labels, ROWS_PER_PROTOTYPE)
-    mu = encode(network, lessons, anchors, plan.view_size, run.part(0.05, 0.08))
+    mu = lessons.templates[anchors, 0]
     objective = Objective(network.vae, mu.to(run.device), lessons.labels[anchors].to(run.device), options)
     top = [block.requires_grad_() for block in reversed(backbone.blocks[-count:])]
     groups = [(block.parameters(), options.learning_rate * DEPTH_DECAY**depth) for depth, block in enumerate(top)]
@@ -84,9 +94,8 @@ def _train_top(network: PretrainedNetwork, count: int, lessons: Lessons, options
         backbone.use_plain_attention()
 
     # Only the images that will be drawn are read, so memory follows the night's work and not the history.
-    used, order = draw_rows(weights, plan.steps * BATCH, run.generator).unique(return_inverse=True)
-    images, labels = lessons.images(used, plan.source_size).to(run.device), lessons.labels[used].to(run.device)
-    augmentation = AUGMENTATION if options.augment else Augmentation()
+    used, order = draw_rows(weights, steps * BATCH, run.generator).unique(return_inverse=True)
+    images, labels = lessons.images(used, network.input_size).to(run.device), lessons.labels[used].to(run.device)
 
     def batches() -> Iterator[tuple[Tensor, ...]]:
         for rows in order.view(-1, BATCH):
@@ -94,13 +103,18 @@ def _train_top(network: PretrainedNetwork, count: int, lessons: Lessons, options
             yield rows, noise, *augmentation.draw(BATCH, run.generator)
 
     def loss_of(rows: Tensor, noise: Tensor, *viewing: Tensor) -> Tensor:
-        pixels = view(as_floats(images[rows]), plan.view_size, *viewing)
+        pixels = view(as_floats(images[rows]), size, *viewing)
         with mixed_precision(run.device):
             features = backbone.features(network.stem(pixels))
         return objective(features, labels[rows], noise)
 
-    steps = train(loss_of, [*groups, *objective.groups()], batches(), steps=plan.steps, run=run.part(0.08, 1))
-    return Candidate(network=network, notes={"steps": steps, "plastic_blocks": count} | plan.notes)
+    plastic = [(weight, weight.detach().clone()) for block in top for weight in block.parameters()]
+    steps = train(loss_of, [*groups, *objective.groups()], batches(), steps=steps, run=run.part(0.02, 1))
+    # Averaging with the evening's weights keeps what the backbone knew and the samples cannot show.
+    for weight, evening in plastic:
+        weight.detach().lerp_(evening, 1 - options.blend)
+    notes = {"steps": steps, "plastic_blocks": count, "view_size": size, "quarter_turns": augmentation.quarter_turns}
+    return Candidate(network=network, notes=notes)
 
 
 def _dream(network: PretrainedNetwork, lessons: Lessons, options: SleepOptions, run: Run) -> Candidate:

@@ -1,0 +1,94 @@
+"""Drive a server through days and nights, and print its top-1 accuracy beside frozen-model peers.
+
+A name may also be the path of your own zip or folder of `train/<label>/<file>` and `test/<label>/<file>`.
+"""
+
+import random
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from benchmarks.harness import Figures, parse_arguments, print_table, run_all
+from benchmarks.image_sets import Sample, by_domain, by_label, load, omniglot, shots
+from benchmarks.peers import peer_accuracies
+from benchmarks.server import Server
+
+Days = list[list[Sample]]
+Stream = Callable[[Path, int], tuple[Days, list[Sample]]]  # the data folder and a seed -> the days and the test set
+
+
+def dealt(file: str, deal: Callable[[list[Sample], int], Days] = lambda train, seed: [train]) -> Stream:
+    return lambda data, seed: (deal(load(data / file, "train"), seed), load(data / file, "test"))
+
+
+def few(file: str, count: int) -> Stream:
+    return dealt(file, lambda train, seed: [shots(train, count, seed)])
+
+
+def unequal(train: list[Sample], seed: int) -> Days:
+    labels = by_label(train, len({sample.label for sample in train}), seed)
+    return [[s for rank, own in enumerate(labels) for s in shots(own, (2, 5, 10, 25, 60)[rank % 5], seed)]]
+
+
+def mislabelled(train: list[Sample], seed: int) -> Days:
+    chance, labels, day = random.Random(seed), sorted({sample.label for sample in train}), list(train)
+    for row in chance.sample(range(len(day)), len(day) // 20):
+        day[row] = day[row]._replace(label=chance.choice([label for label in labels if label != day[row].label]))
+    return [day]
+
+
+def characters(data: Path, seed: int) -> tuple[Days, list[Sample]]:
+    drawings = omniglot(data / "omniglot.npz", 100, seed)
+    train = shots(drawings, 5, seed)
+    return by_label(train, 5, seed), sorted(set(drawings) - set(train))
+
+
+def objects(data: Path, seed: int) -> tuple[Days, list[Sample]]:
+    train, test = load(data / "cifar100.npz", "train", per_label=60), load(data / "cifar100.npz", "test", per_label=10)
+    return by_label(shots(train, 20, seed), 10, seed), test
+
+
+STREAMS: dict[str, Stream] = {
+    "cifar100-10-nights": objects,
+    "grocery-5-nights": dealt("grocery.zip", lambda train, seed: by_label(train, 5, seed)),
+    "omniglot-5-nights": characters,
+    "pacs-4-nights": dealt("pacs.zip", lambda train, seed: by_domain(train)),
+    "grocery": dealt("grocery.zip"),
+    "grocery-5-each": few("grocery.zip", 5),
+    "eurosat": dealt("eurosat.zip"),
+    **{f"eurosat-{count}-each": few("eurosat.zip", count) for count in (1, 2, 5, 50)},
+    "eurosat-unequal": dealt("eurosat.zip", unequal),
+    "eurosat-mislabelled": dealt("eurosat.zip", mislabelled),
+}
+
+
+def live(stream: Stream, server: Server, data: Path, seed: int) -> Figures:
+    """Each night is tested on the labels taught so far."""
+    days, test = stream(data, seed)
+    classifier, taught, changes, seconds, promoted = server.create(), [], [], 0.0, 0
+    for day in days:
+        classifier.teach(day)
+        taught += day
+        known = {sample.label for sample in taught}
+        asked = [sample for sample in test if sample.label in known]
+        evening, started = classifier.accuracy(asked), time.monotonic()
+        is_promoted = classifier.night(seed=seed)["state"] == "promoted"
+        seconds += time.monotonic() - started
+        morning = classifier.accuracy(asked) if is_promoted else evening
+        changes.append(morning - evening)
+        promoted += is_promoted
+    server.call("DELETE", classifier.path)
+    return peer_accuracies(taught, test) | {
+        "last evening": evening,
+        "last morning": morning,
+        "worst night": min(changes),
+        "promoted": promoted,
+        "seconds a night": seconds / len(days),
+    }
+
+
+if __name__ == "__main__":
+    arguments = parse_arguments(__doc__, list(STREAMS))
+    streams = {name: partial(live, STREAMS.get(name) or dealt(name)) for name in arguments.names}
+    print_table("Stream", run_all(streams, arguments))

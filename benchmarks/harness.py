@@ -1,0 +1,59 @@
+"""What the benchmark commands share: their arguments, a server for each run, and a table of means over seeds."""
+
+import argparse
+import json
+import queue
+import statistics
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks.server import Server, running
+
+Figures = dict[str, float]
+Benchmark = Callable[[Server, Path, int], Figures]  # a server, the data folder and a seed
+
+
+def parse_arguments(description: str | None, names: Sequence[str], *, seeds: int = 1) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="*", help=f"what to run; by default all of: {', '.join(names)}")
+    parser.add_argument("--data", type=Path, required=True, help="the folder of image sets")
+    parser.add_argument("--seeds", type=int, default=seeds)
+    parser.add_argument("--servers", type=int, default=1, help="runs at a time; above 1, timings mean nothing")
+    arguments = parser.parse_args()
+    arguments.names = arguments.names or list(names)
+    return arguments
+
+
+def run_all(
+    benchmarks: Mapping[str, Benchmark], arguments: argparse.Namespace, **environment: str
+) -> dict[str, Figures]:
+    """Return each benchmark's means over the seeds. Single runs go to standard error as they end."""
+    idle: queue.SimpleQueue[Server] = queue.SimpleQueue()
+
+    def run(name: str, seed: int) -> Figures:
+        server = idle.get()
+        try:
+            figures = benchmarks[name](server, arguments.data, seed)
+        finally:
+            idle.put(server)
+        print(json.dumps({"name": name, "seed": seed} | figures), file=sys.stderr, flush=True)
+        return figures
+
+    with ExitStack() as stack, ThreadPoolExecutor(arguments.servers) as pool:
+        for server in pool.map(lambda _: stack.enter_context(running(**environment)), range(arguments.servers)):
+            idle.put(server)
+        runs = {
+            (name, seed): pool.submit(run, name, seed) for seed in range(arguments.seeds) for name in arguments.names
+        }
+        results = {name: [runs[name, seed].result() for seed in range(arguments.seeds)] for name in arguments.names}
+    return {name: {key: statistics.mean(run[key] for run in own) for key in own[0]} for name, own in results.items()}
+
+
+def print_table(title: str, rows: Mapping[str, Figures]) -> None:
+    columns = list(dict.fromkeys(column for figures in rows.values() for column in figures))
+    print(f"\n| {title} | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
+    for name, figures in rows.items():
+        print(f"| {name} | {' | '.join(f'{figures[c]:.1f}' if c in figures else '' for c in columns)} |")

@@ -1,0 +1,149 @@
+"""Properties of the day's maths."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.learning.adapter import Plain, fit_whitening
+from app.learning.calibration import UNKNOWN_NOVELTY, Calibration, calibrate, fit_scale
+from app.learning.elbo import divergence, draw, reconstruction
+from app.learning.elbo_adapter import ElboAdapter, fit_elbo_adapter
+from app.learning.groups import find_groups
+from app.learning.matching import score
+from app.learning.network import as_floats
+from app.learning.pixels import ConvolutionalVae
+from app.learning.pretrained import Bypass, FeatureVae
+from app.learning.support import Member, SupportSet
+
+WIDTH = 24
+seeds = st.integers(0, 10_000)
+
+
+def clusters(counts, seed=0, *, spread=0.3, centres_seed=0):
+    centres = torch.randn(len(counts), WIDTH, generator=torch.Generator().manual_seed(centres_seed + 10**6))
+    labels = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
+    return centres[labels] + spread * torch.randn(
+        len(labels), WIDTH, generator=torch.Generator().manual_seed(seed)
+    ), labels
+
+
+def scores(adapter, queries, mu, labels):
+    return score(adapter, queries, mu, labels, torch.ones(len(mu), dtype=torch.bool), label_count=int(labels.max()) + 1)
+
+
+def test_whitening_ignores_a_direction_that_varies_within_labels():
+    spread = torch.tensor([6.0] * 6 + [0.4] * (WIDTH - 6))
+    (mu, labels), (queries, truth) = clusters([8] * 10, spread=spread), clusters([50] * 10, 1, spread=spread)
+    plain, whitened = (
+        (scores(a, queries, mu, labels)[0].argmax(1) == truth).float().mean()
+        for a in (Plain(), fit_whitening(mu, labels))
+    )
+    assert whitened > plain + 0.25
+
+
+@given(seeds, st.lists(st.integers(1, 30), min_size=1, max_size=5))
+def test_a_taught_image_is_answered_with_its_label_even_as_a_correction(seed, counts):
+    mu, labels = clusters(counts, seed)
+    labels[0] = labels[-1]
+    found, distances = scores(fit_whitening(mu, labels), mu, mu, labels)
+    assert torch.equal(found.argmax(dim=1), labels)
+    assert distances.max() < 1e-3
+
+
+def test_a_label_of_five_competes_with_one_of_two_thousand():
+    (mu, labels), (queries, truth) = clusters([2000, 5, 5], spread=1.0), clusters([200] * 3, 1, spread=1.0)
+    hits = scores(fit_whitening(mu, labels), queries, mu, labels)[0].argmax(dim=1) == truth
+    assert hits.view(3, -1).float().mean(dim=1).min() > 0.85
+
+
+@given(seeds, st.lists(st.tuples(st.integers(0, 11), st.none() | st.sampled_from("abc")), max_size=40))
+def test_a_support_set_after_any_changes_answers_like_a_new_one(seed, changes):
+    mu, _ = clusters([6, 7], seed)
+
+    def member(row, label):
+        return Member(sample_id=str(row), label_id=label, mu=mu[row], fresh=True, trained=False, has_image=True)
+
+    adapter = fit_whitening(*clusters([6, 7], seed))
+    changed, rebuilt, members = SupportSet(adapter, Calibration()), SupportSet(adapter, Calibration()), {}
+    for row, label in [*changes, (12, "a")]:
+        if label is None:
+            changed.remove([str(row)])
+            members.pop(row, None)
+        else:
+            members[row] = member(row, label)
+            changed.put([members[row]])
+    rebuilt.put(list(members.values()))
+    [one], [other] = (s.answer(mu[:1] + 0.3, allowed=None, top_k=9, neighbor_count=20) for s in (changed, rebuilt))
+    assert dict(one.candidates) == pytest.approx(dict(other.candidates), abs=1e-4)
+    assert {m.sample_id for m, _ in one.neighbors} == {str(row) for row in members}
+
+
+@given(st.floats(8, 60))
+def test_the_scale_is_recovered_from_labels_drawn_with_it(scale):
+    generator = torch.Generator().manual_seed(0)
+    drawn = torch.randn(3000, 5, generator=generator) * 1.5 / scale
+    labels = torch.multinomial((scale * drawn).softmax(dim=1), 1, generator=generator)[:, 0]
+    assert fit_scale(drawn, labels) == pytest.approx(scale, rel=0.15)
+
+
+def test_calibration_is_not_fooled_by_bursts_of_near_duplicates():
+    mu, labels = clusters([15] * 4)
+    mu, labels = mu.repeat(4, 1) + 0.01 * clusters([240], 5, spread=1.0)[0], labels.repeat(4)
+    adapter, everyone = fit_whitening(mu, labels), torch.ones(len(mu), dtype=torch.bool)
+    calibration = calibrate(adapter, mu, labels, everyone, ~everyone)
+    known, strange = (scores(adapter, clusters([50] * 4, 1, centres_seed=c)[0], mu, labels)[1] for c in (0, 1))
+    assert (calibration.novelty(known) > UNKNOWN_NOVELTY).float().mean() < 0.05
+    assert (calibration.novelty(strange) > UNKNOWN_NOVELTY).float().mean() > 0.95
+    assert calibrate(adapter, mu, labels, ~everyone, everyone) == Calibration()
+
+
+@given(seeds, st.sampled_from([0.1, 1.0]))
+def test_near_duplicates_share_a_group_however_alike_the_whole_label_is(seed, spread):
+    mu, labels = clusters([10, 10], seed, spread=spread)
+    first = find_groups(mu, labels)
+    assert len(first.unique()) >= 18
+    copies = mu + 0.05 * spread * torch.randn(mu.shape, generator=torch.Generator().manual_seed(seed + 1))
+    groups = find_groups(torch.cat([mu, copies]), labels.repeat(2), torch.cat([first, first * 0 - 1]), first_number=20)
+    assert torch.equal(groups, first.repeat(2))
+
+
+@given(seeds)
+def test_the_head_starts_as_the_identity_and_can_be_inverted(seed):
+    features, _ = clusters([5], seed)
+    assert torch.equal(FeatureVae(WIDTH)(features)[:, 0], features)
+    bypass = Bypass(WIDTH).requires_grad_(False)
+    bypass.up.normal_(std=0.03, generator=torch.Generator().manual_seed(seed))
+    assert not torch.allclose(bypass(features), features, atol=0.01)
+    assert torch.allclose(bypass.invert(bypass(features)), features, atol=1e-4)
+
+
+@given(seeds)
+def test_divergence_and_draws_match_the_normal_distribution(seed):
+    templates = torch.randn(3, 2, 4, generator=torch.Generator().manual_seed(seed))
+    normal = torch.distributions.Normal(templates[:, 0], (templates[:, 1] / 2).exp())
+    expected = torch.distributions.kl_divergence(normal, torch.distributions.Normal(0, 1)).sum(dim=1)
+    assert torch.allclose(divergence(templates), expected, atol=1e-4)
+    assert torch.allclose(normal.cdf(draw(templates, torch.ones(3, 4))), torch.tensor(0.8413), atol=1e-3)
+
+
+def test_the_papers_adapter_lowers_the_days_loss_and_leaves_old_matches_alone():
+    torch.manual_seed(0)
+    vae, images = (
+        ConvolutionalVae(input_size=16, width=8, adapter="elbo").eval(),
+        torch.full((4, 16, 16, 3), 255).byte(),
+    )
+    vae.encoder[-2].bias.data += 1
+    adapter = fit_elbo_adapter(vae, images)
+    before, after = vae(images), adapter.adapt(vae(images))
+    losses = [(reconstruction(vae.decoder(t[:, 0]), as_floats(images)) + divergence(t)).mean() for t in (before, after)]
+    assert losses[1] < losses[0]
+
+    adapter, mu = ElboAdapter(torch.randn(2, 8, 8), torch.randn(2, 8)), torch.randn(6, 8)
+    fresh = torch.tensor([False] * 3 + [True] * 3)
+    found = adapter.queries(mu).directions @ adapter.templates(mu, fresh).directions.T
+    adapted = adapter.adapt(mu[:, None].expand(-1, 2, -1))[:, 0]
+    for columns, form in ((~fresh, mu), (fresh, adapted)):
+        assert torch.allclose(
+            found[:, columns], torch.cosine_similarity(form[:, None], form[columns], dim=2), atol=1e-5
+        )

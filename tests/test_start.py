@@ -1,0 +1,58 @@
+"""Starting the server as a user does."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from benchmarks.server import running
+from tests.checks import assert_problem, wait_for
+from tests.pictures import shapes
+from tests.test_invariants import descendants, is_alive
+
+
+def nightschool(*arguments, **environment):
+    command = [sys.executable, "-m", "app", *map(str, arguments)]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=120)
+
+
+def test_a_first_start_without_key_or_hub_says_what_to_do_and_stops_cleanly(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        no_hub = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HUB_CACHE": str(tmp_path)}
+        with running(NIGHTSCHOOL_ADMIN_KEY="", **no_hub) as server:
+            key = nightschool("key", "--data-dir", server.data_dir).stdout.strip()
+            assert (server.data_dir / "admin.key").stat().st_mode & 0o777 == 0o600
+            server.http.headers["Authorization"] = f"Bearer {key}"
+            assert_problem(server.http.post("/v1/classifiers", json={"name": "a"}), 503, "Connect to huggingface.co")
+            classifier = server.create(backbone="pixels")
+            classifier.teach(shapes(1))
+            assert classifier.predict(shapes(1))[0]["label"] == "ring"
+
+            [worker] = descendants(server.process.pid)
+            os.kill(worker, signal.SIGKILL)
+            [worker] = wait_for(lambda: [pid for pid in descendants(server.process.pid) if pid != worker])
+            server.process.terminate()
+            server.process.wait(timeout=60)
+            wait_for(lambda: not is_alive(worker))
+            log = server.log.read_text()
+    assert "could not be fetched" in log
+    assert "nightschool key" in log
+    assert key not in log
+    assert "Traceback" not in log
+
+
+def test_a_bad_setting_is_named(tmp_path):
+    result = nightschool("serve", "--data-dir", tmp_path, NIGHTSCHOOL_THREADS="many")
+    assert (result.returncode, result.stderr.split(":")[0]) == (1, "NIGHTSCHOOL_THREADS")
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_asking_for_a_missing_gpu_fails_loudly(tmp_path):
+    result = nightschool("serve", "--data-dir", tmp_path, NIGHTSCHOOL_DEVICE="cuda")
+    assert result.returncode == 1
+    assert "finds no GPU" in result.stderr

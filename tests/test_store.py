@@ -1,0 +1,62 @@
+"""Migrations and housekeeping."""
+
+import os
+import time
+from datetime import timedelta
+
+import pytest
+from alembic import command
+
+from app.encoding.decode import Upload
+from app.errors import NightschoolError
+from app.operations.classifiers import Choices, create_classifier, summarise
+from app.operations.predict import predict
+from app.operations.submissions import submit
+from app.operations.teach import teach
+from app.service import Service
+from app.settings import Settings
+from app.store.database import Store, alembic_config
+from app.store.tables import now, samples
+from tests.pictures import shapes
+from worker.housekeeping import tidy
+
+
+def test_the_migrations_match_the_tables(tmp_path):
+    store = Store(tmp_path)
+    with store.read() as connection:
+        command.check(alembic_config(connection))  # raises if a revision is missing
+        assert connection.exec_driver_sql("SELECT count(*) FROM samples").scalar() == 0
+    store.close()
+
+
+def test_data_from_a_newer_release_is_refused(tmp_path):
+    store = Store(tmp_path)
+    with store.write() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+    store.close()
+    with pytest.raises(NightschoolError, match="newer release"):
+        Store(tmp_path)
+
+
+def test_tidying_takes_old_orphans_and_aged_private_images_and_nothing_else(tmp_path):
+    service = Service(Settings(data_dir=tmp_path, backbone="pixels", device="cpu"))
+    store, ids = service.store, {}
+    submissions = [submit(service.settings, Upload("a", s.image), s.label, None, None) for s in shapes(1)]
+    for name in ("kept", "private"):
+        create_classifier(service, name, Choices(keep_images=name == "kept"))
+        ids[name] = [taught.id for taught in teach(service, name, submissions, on_conflict="error", may_create=False)]
+    with store.write() as connection:
+        aged = samples.c.id.in_([ids["kept"][0], ids["private"][0]])
+        connection.execute(samples.update().where(aged).values(created_at=now() - timedelta(days=8)))
+    folder = store.blobs.image_folder(summarise(store, "kept").id)
+    (folder / "old-orphan").touch()
+    for file in folder.iterdir():
+        os.utime(file, (0, time.time() - 2 * 86400))
+    (folder / "young-orphan").touch()
+
+    tidy(store, service.settings)
+    left = {file.name for file in tmp_path.glob("classifiers/*/images/*")}
+    assert left == {*ids["kept"], *ids["private"][1:], "young-orphan"}
+    [answer] = predict(service, "private", submissions[:1], top_k=1, among=None, capture=False).predictions
+    assert answer.neighbors[0].sample_id == ids["private"][0]
+    store.close()
