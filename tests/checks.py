@@ -3,7 +3,7 @@
 import time
 
 QUICK = {"gate": False, "options": {"initial_steps": 10, "steps": 10}}
-SLOW = {"gate": False, "options": {"initial_steps": 150, "steps": 150}}
+SLOW = {"gate": False, "options": {"initial_steps": 80, "steps": 80}}
 DINO = {"backbone": "facebook/dinov2-small", "input_size": 56}
 
 

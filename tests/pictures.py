@@ -22,7 +22,7 @@ def drawing(shape, seed, clutter=0):
     image = Image.new("RGB", (64, 64), tuple(chance.randrange(90) for _ in range(3)))
     pen, ink = ImageDraw.Draw(image), tuple(chance.randrange(150, 256) for _ in range(3))
     for _ in range(clutter):
-        pen.line([chance.randrange(64) for _ in range(4)], tuple(chance.randrange(256) for _ in range(3)), 3)
+        pen.line([chance.randrange(64) for _ in range(4)], ink, 4)
     radius = chance.randrange(13, 22)
     x, y = (chance.randrange(radius + 2, 62 - radius) for _ in range(2))
     left, top, right, bottom = box = (x - radius, y - radius, x + radius, y + radius)
@@ -42,3 +42,15 @@ def shapes(count, *, start=0, labels=SHAPES, clutter=0):
     return [
         Sample(shape, saved(drawing(shape, seed, clutter))) for seed in range(start, start + count) for shape in labels
     ]
+
+
+def letters(labels, count, *, start=0):
+    """White letters on black, which a small VAE learns to dream quickly."""
+
+    def letter(label, seed):
+        chance, image = random.Random(f"{label}{seed}"), Image.new("L", (32, 32))
+        centre = (chance.uniform(13, 19), chance.uniform(13, 19))
+        ImageDraw.Draw(image).text(centre, label, 255, anchor="mm", font_size=chance.randrange(20, 27), stroke_width=1)
+        return Sample(label, saved(image.rotate(chance.uniform(-15, 15), Image.Resampling.BILINEAR)))
+
+    return [letter(label, seed) for seed in range(start, start + count) for label in labels]

@@ -19,7 +19,7 @@ from tests.checks import (
     wait_for,
     wait_until_training,
 )
-from tests.pictures import shapes
+from tests.pictures import letters, shapes
 
 
 def versions(classifier):
@@ -43,11 +43,10 @@ def test_sleep_improves_a_pretrained_backbone_and_the_gate_stops_a_useless_night
 
 
 def test_pixels_learn_two_days_without_keeping_an_image(server):
-    classifier, first, second = server.create(keep_images=False), shapes(30), shapes(30, labels=["triangle"])
-    test, options = shapes(30, start=500), {"initial_steps": 200, "steps": 400}
-    ids = classifier.teach(first) + classifier.teach(shapes(50, start=100), labelled=False)
-    before = classifier.accuracy(test)
-    assert classifier.night(options=options)["state"] == "promoted"
+    classifier, first, second = server.create(keep_images=False), letters("OXT", 30), letters("L", 30)
+    ids = classifier.teach(first) + classifier.teach(letters("OXT", 20, start=100), labelled=False)
+    options = {"initial_steps": 150, "steps": 250}
+    assert classifier.night(gate=False, options=options)["state"] == "promoted"
     assert summary(classifier)["images_held"] == 0
     assert not image_files(server) & set(ids)
     assert_problem(server.http.get(f"/v1{classifier.path}/samples/{ids[0]}/image"), 404, "erased")
@@ -56,14 +55,24 @@ def test_pixels_learn_two_days_without_keeping_an_image(server):
     assert_known(classifier, ids, second)
     night = classifier.night(gate=False, options=options)
     assert night["report"]["training"]["dreamt_samples"] > 60
-    assert classifier.accuracy(test) > before + 10
-    assert classifier.accuracy(shapes(20, start=500, labels=["triangle"])) >= 90
+    assert night["report"]["training"]["dream_fidelity"] > 0.95
+    assert classifier.accuracy(letters("OXTL", 25, start=500)) >= 95
 
     assert_problem(server.http.post(f"/v1/admin{classifier.path}/versions/0/activate"), 409, "30 samples")
     rebuild = server.http.post(f"/v1/admin{classifier.path}/nights", json={"from_scratch": True})
     assert_problem(rebuild, 409, "120 samples")
     classifier.activate(1)
     assert_known(classifier, ids, second)
+
+
+def test_the_gate_rejects_a_night_whose_dreams_lost_their_labels(server):
+    classifier = server.create(keep_images=False)
+    classifier.teach(shapes(15))
+    classifier.night(**QUICK)
+    classifier.teach(shapes(30, labels=["triangle", "ring"], start=50))
+    night = classifier.night(options=QUICK["options"])
+    assert (night["state"], summary(classifier)["images_held"]) == ("rejected", 60)
+    assert "dreams of erased images" in night["reason"]
 
 
 def test_without_old_images_sleep_leaves_the_backbone_alone_and_old_templates_stay_true(server):

@@ -97,6 +97,8 @@ class Night:
         encoder = Encoder(files, self.hardware)
         templates = self._templates(snapshot, candidate, encoder)
         passed, reason, findings = self._judge(snapshot, files, templates)
+        if self.request.gate and candidate.doubt is not None:
+            passed, reason = False, candidate.doubt
         kept = snapshot.kept.nonzero()[:, 0]
         write_templates(self.store, version, dict(zip(snapshot.ids_of(kept), map(pack, templates[kept]), strict=True)))
         encode_missing(self.store, version, encoder)

@@ -49,4 +49,5 @@ class Candidate:
     # when a sample has no image, and used for every sample if `carries_all`.
     carry: Callable[[Tensor, Tensor], Tensor] | None = None
     carries_all: bool = False
+    doubt: str | None = None  # a reason to reject it that held-out samples without images cannot show
     notes: dict[str, Any] = field(default_factory=dict)  # JSON, for the report

@@ -11,8 +11,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from app.learning.adapter import Plain
 from app.learning.elbo import divergence, draw, reconstruction
 from app.learning.elbo_adapter import MOST_IMAGES, fit_elbo_adapter
+from app.learning.matching import score
 from app.learning.network import Network, as_floats
 from app.learning.pixels import ConvolutionalVae, checked_size
 from app.learning.precision import mixed_precision
@@ -24,6 +26,7 @@ from worker.methods.training import draw_rows, train
 
 BATCH = 64
 DREAMT_SHARE = 0.4
+LEAST_DREAM_FIDELITY = 0.95
 MOST_STEPS_PER_IMAGE = 10
 AUGMENTATION = Augmentation(least_area=0.75, most_area=1.35, aspect=0.12, degrees=15, shear=0.25, shift=0.1, warp=0.15)
 
@@ -117,8 +120,27 @@ def _consolidate(base: ConvolutionalVae, lessons: Lessons, options: PixelsOption
         parts = remembered(templates, fresh)[:, 0].split(1024)
         return torch.cat([vae.encoder(base.decoder(part).sigmoid()) for part in parts])
 
-    notes = {"steps": steps, "dreamt_samples": int(is_dreamt.sum())}
-    return Candidate(network=vae, carry=carry, carries_all=options.dreams_only, notes=notes)
+    notes: dict[str, float] = {"steps": steps, "dreamt_samples": int(is_dreamt.sum())}
+    doubt = None
+    if not lessons.has_image.all():
+        notes["dream_fidelity"] = fidelity = _dream_fidelity(base, lessons)
+        if fidelity < LEAST_DREAM_FIDELITY:
+            doubt = (
+                f"Only {fidelity:.0%} of the dreams of erased images show their label, so the candidate would forget "
+                "old labels. These images need a pretrained backbone, or keep_images."
+            )
+    return Candidate(network=vae, carry=carry, carries_all=options.dreams_only, doubt=doubt, notes=notes)
+
+
+@torch.no_grad()
+def _dream_fidelity(base: ConvolutionalVae, lessons: Lessons) -> float:
+    """Return the share of erased samples whose dream the evening's network gives the sample's own label."""
+    mu, labels = lessons.templates[:, 0], lessons.labels
+    dreamt = torch.cat(
+        [base.encoder(base.decoder(part).sigmoid())[:, 0] for part in mu[~lessons.has_image].split(1024)]
+    )
+    scores, _ = score(Plain(), dreamt, mu, labels, lessons.fresh, label_count=int(labels.max()) + 1)
+    return round(float((scores.argmax(dim=1) == labels[~lessons.has_image]).float().mean()), 3)
 
 
 def _adapter_name(options: PixelsOptions) -> str:

@@ -24,8 +24,8 @@ from worker.methods.augment import Augmentation, view
 from worker.methods.contract import Candidate, Lessons, Run
 from worker.methods.contrastive import cosine_loss
 from worker.methods.planning import BATCH, sample_weights, step_count, view_size
-from worker.methods.trials import choose_input_size, has_no_upright
 from worker.methods.training import draw_rows, train
+from worker.methods.trials import choose_input_size, has_no_upright
 
 AUGMENTATION = Augmentation(least_area=0.45, aspect=0.15, degrees=20, light=0.12)
 DEPTH_DECAY = 0.85
