@@ -5,6 +5,7 @@ import json
 import queue
 import statistics
 import sys
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -37,6 +38,9 @@ def run_all(
         server = idle.get()
         try:
             figures = benchmarks[name](server, arguments.data, seed)
+        except Exception:
+            traceback.print_exc()  # at once: the other runs may go on for hours
+            raise
         finally:
             idle.put(server)
         print(json.dumps({"name": name, "seed": seed} | figures), file=sys.stderr, flush=True)
@@ -46,7 +50,7 @@ def run_all(
         for server in pool.map(lambda _: stack.enter_context(running(**environment)), range(arguments.servers)):
             idle.put(server)
         runs = {
-            (name, seed): pool.submit(run, name, seed) for seed in range(arguments.seeds) for name in arguments.names
+            (name, seed): pool.submit(run, name, seed) for name in arguments.names for seed in range(arguments.seeds)
         }
         results = {name: [runs[name, seed].result() for seed in range(arguments.seeds)] for name in arguments.names}
     return {name: {key: statistics.mean(run[key] for run in own) for key in own[0]} for name, own in results.items()}

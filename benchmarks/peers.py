@@ -4,7 +4,6 @@ import functools
 import io
 import threading
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,7 +12,6 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize, one_hot
 
 from app.learning.precision import mixed_precision
-from app.settings import Settings
 from benchmarks.image_sets import Sample
 from benchmarks.server import percent_right
 
@@ -29,8 +27,7 @@ _lock = threading.Lock()
 def _model() -> torch.nn.Module:
     from transformers import AutoModel
 
-    backbone = Settings().backbone
-    return AutoModel.from_pretrained(backbone if Path(backbone).is_dir() else "facebook/dinov2-small").to(DEVICE).eval()
+    return AutoModel.from_pretrained("facebook/dinov2-small").to(DEVICE).eval()
 
 
 @torch.no_grad()

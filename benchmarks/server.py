@@ -36,10 +36,9 @@ class Server:
     def start(self, *options: str) -> None:
         command = [sys.executable, "-X", "faulthandler", "-m", "app", "serve"]
         command += ["--port", str(self.port), "--data-dir", str(self.data_dir)]
-        env = {name: value for name, value in os.environ.items() if not name.startswith("NIGHTSCHOOL_")}
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                [*command, *options], env=env | self.environment, stdout=log, stderr=log, start_new_session=True
+                [*command, *options], env=os.environ | self.environment, stdout=log, stderr=log, start_new_session=True
             )
         deadline = time.monotonic() + START_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:

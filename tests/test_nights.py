@@ -29,12 +29,12 @@ def versions(classifier):
 
 
 def test_sleep_improves_a_pretrained_backbone_and_the_gate_stops_a_useless_night(server):
-    classifier, test = server.create(backbone="facebook/dinov2-small", input_size=28), shapes(40, start=500, clutter=5)
-    classifier.teach(shapes(50, clutter=5))
+    classifier, test = server.create(backbone="facebook/dinov2-small", input_size=28), shapes(60, start=500, clutter=12)
+    classifier.teach(shapes(80, clutter=12))
     before = classifier.accuracy(test)
     idle = classifier.night(options={"effort": 0.02, "learning_rate": 0})
     assert (idle["state"], idle["version"], summary(classifier)["version"]) == ("rejected", 1, 0)
-    night = classifier.night(options={"epochs": 15, "learning_rate": 1e-4})
+    night = classifier.night(options={"epochs": 10, "learning_rate": 1e-4})
     assert (night["state"], night["version"], night["progress"]) == ("promoted", 2, 1), night["reason"]
     assert night["report"]["device"] == "cpu"
     assert classifier.accuracy(test) > before + 5
@@ -118,6 +118,8 @@ def test_the_papers_recipe_runs_and_a_seed_repeats_it(server):
 def test_another_backbone_is_a_rebuild_while_the_old_version_serves(server, taught, model, tmp_path):
     model().save_pretrained(tmp_path)
     assert_problem(server.http.patch(f"/v1{taught.path}", json={"backbone": str(tmp_path)}), 422, "preprocessor_config")
+    (tmp_path / "preprocessor_config.json").write_text("{")
+    assert_problem(server.http.patch(f"/v1{taught.path}", json={"backbone": str(tmp_path)}), 422, "not a readable")
     (tmp_path / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5] * 3, "image_std": [0.5] * 3}))
     assert server.call("PATCH", taught.path, json={"backbone": str(tmp_path), "input_size": 64})["backbone"] == "pixels"
     assert taught.predict(shapes(1))[0]["version"] == 0

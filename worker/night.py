@@ -146,8 +146,10 @@ class Night:
         return snapshot
 
     def _require_evidence(self, snapshot: Snapshot) -> None:
+        if self.request.is_rebuild:
+            return
         if self.is_initial:
-            if (count := int(snapshot.has_image.sum()) + len(snapshot.unlabelled_ids)) < FEWEST_INITIAL_IMAGES:
+            if (count := snapshot.image_count) < FEWEST_INITIAL_IMAGES:
                 raise Skipped(
                     f"The first night of `pixels` needs {FEWEST_INITIAL_IMAGES} images, with or without labels, and "
                     f"there are {count}. Add more; thousands are best."
@@ -156,8 +158,6 @@ class Night:
                 raise Skipped(
                     "Some images were erased before the first night. Delete those samples, or teach them anew."
                 )
-        elif self.request.is_rebuild:
-            return
         elif len(snapshot.label_names) < 2:
             raise Skipped("A night needs two labels to tell apart. Teach samples of another label.")
         elif self.request.gate and not _exam(snapshot).has_enough_evidence():
@@ -171,8 +171,8 @@ class Night:
     def _train(self, snapshot: Snapshot) -> Candidate:
         rows = (~snapshot.held_out).nonzero()[:, 0]
         network = self.start.load_network()
-        if len(snapshot.label_names) < 2 and not self.is_initial:  # a rebuild with nothing to learn
-            return Candidate(network=network)
+        if snapshot.image_count < FEWEST_INITIAL_IMAGES if self.is_initial else len(snapshot.label_names) < 2:
+            return Candidate(network=network)  # a rebuild with nothing to learn
         templates = snapshot.templates[rows]
         if self.start.folder != self.active_files.folder and len(rows):
             templates = self._encode(Encoder(self.start, self.hardware), snapshot.ids_of(rows), lambda _: 0.0)

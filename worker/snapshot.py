@@ -38,6 +38,10 @@ class Snapshot:
     has_image: Tensor
     kept: Tensor  # within the budget of templates
 
+    @property
+    def image_count(self) -> int:
+        return int(self.has_image.sum()) + len(self.unlabelled_ids)
+
     def ids_of(self, rows: Tensor) -> list[str]:
         return [self.sample_ids[row] for row in rows.tolist()]
 

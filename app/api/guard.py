@@ -12,6 +12,7 @@ from app.service import Service
 from app.settings import MEGABYTE
 
 PUBLIC_PATHS = frozenset({"/healthz", "/readyz", "/docs", "/openapi.json"})
+DOCS_ASSETS = "/docs/assets"
 IMAGE_ROUTES = ("/samples", "/predict")
 OTHER_BODY_MEGABYTES = 1
 
@@ -23,7 +24,7 @@ class Guard:
         self._app, self._service, self._admin_key = app, service, admin_key
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] in PUBLIC_PATHS:
+        if scope["type"] != "http" or scope["path"] in PUBLIC_PATHS or scope["path"].startswith(f"{DOCS_ASSETS}/"):
             return await self._app(scope, receive, send)
         request = Request(scope)
         has_images = request.method == "POST" and scope["path"].endswith(IMAGE_ROUTES)

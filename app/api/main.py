@@ -3,17 +3,19 @@
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
 
 from app.api import classifiers, keys, labels, nights, predictions, problems, samples, schedules, versions
-from app.api.guard import Guard
+from app.api.guard import DOCS_ASSETS, Guard
 from app.service import Service
 
 
 def create_api(service: Service, admin_key: str) -> FastAPI:
-    api = FastAPI(
+    api = FastAPIOffline(  # the page where users paste a key loads no script from another host
         title="Nightschool",
         version=version("nightschool"),
         redoc_url=None,
+        static_url=DOCS_ASSETS,
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
     )
     api.state.service = service

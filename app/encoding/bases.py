@@ -7,6 +7,7 @@ from pathlib import Path
 from filelock import FileLock
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
+from safetensors import SafetensorError
 
 from app.encoding.version_files import MANIFEST, MODEL_LOCK, VersionFiles, read_version, sha256_of, write_version
 from app.errors import BadInput, Unavailable
@@ -36,14 +37,21 @@ def ensure_base(blobs: Blobs, backbone: str, input_size: int | None) -> VersionF
             else:
                 checkpoint = Path(backbone) if is_folder else _complete(_download(backbone), backbone)
                 revision = revision or checkpoint.name
-                with MODEL_LOCK:
-                    network = PretrainedNetwork.from_checkpoint(checkpoint, input_size)
+                network = _from_checkpoint(checkpoint, backbone, input_size)
             unfinished = folder.with_suffix(".unfinished")
             remove_folder(unfinished)
             write_version(unfinished, network, {"backbone": backbone, "revision": revision})
             unfinished.rename(folder)
             sync(folder.parent)
     return read_version(folder, sha256_of(folder / MANIFEST))
+
+
+def _from_checkpoint(checkpoint: Path, backbone: str, input_size: int | None) -> Network:
+    try:
+        with MODEL_LOCK:
+            return PretrainedNetwork.from_checkpoint(checkpoint, input_size)
+    except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
+        raise BadInput(f"Backbone {backbone!r} is not a readable checkpoint ({error!r}). Save it again.") from error
 
 
 def _complete(checkpoint: Path, backbone: str) -> Path:

@@ -33,7 +33,7 @@ class Choices(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     backbone: str | None = Field(
-        default=None, min_length=1, max_length=1000, description="A hub name, a folder, or `pixels`."
+        default=None, min_length=1, max_length=255, description="A hub name, a folder, or `pixels`."
     )
     keep_images: bool = True
     input_size: int | None = Field(

@@ -22,9 +22,7 @@ class NightRequest(BaseModel):
     from_scratch: bool = Field(
         default=False, description="Start from the pretrained weights, not from the active version."
     )
-    backbone: str | None = Field(
-        default=None, min_length=1, max_length=1000, description="Rebuild on another backbone."
-    )
+    backbone: str | None = Field(default=None, min_length=1, max_length=255, description="Rebuild on another backbone.")
     time_budget_seconds: float | None = Field(default=None, gt=0, description="The longest that training may take.")
     seed: int = Field(default=0, ge=0, lt=2**63)
     recipe: Literal["default", "paper"] = "default"

@@ -12,6 +12,7 @@ from worker.methods.contract import Run
 WARM_UP = 0.1
 GRADIENT_NORM = 1.0
 EAGER_STEPS = 3
+STEPS_AHEAD = 32
 
 
 def draw_rows(weights: Tensor, count: int, generator: torch.Generator) -> Tensor:
@@ -82,8 +83,10 @@ class GraphedStep:
     def __call__(self, *batch: Tensor) -> None:
         self._inputs = self._inputs or [torch.empty_like(part, device=self._device) for part in batch]
         for target, part in zip(self._inputs, batch, strict=True):
-            target.copy_(part)
+            target.copy_(part.pin_memory(), non_blocking=True)
         self._calls += 1
+        if self._calls % STEPS_AHEAD == 0:  # so that progress and the time budget follow the GPU, not its queue
+            torch.cuda.synchronize()
         if self._calls <= EAGER_STEPS:  # capture needs libraries and optimiser state that were set up on its own stream
             self._stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self._stream):

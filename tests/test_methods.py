@@ -1,0 +1,149 @@
+"""The night's learning code on its own, on the CPU and on a GPU if there is one. It needs no web or database."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.encoding.hardware import Hardware
+from app.encoding.runtimes import PaddedRuntime
+from app.learning.backbones import Dinov2, ResNet, Vit
+from app.learning.pretrained import PretrainedNetwork
+from app.learning.recipes import SleepOptions
+from tests.pictures import drawing
+from worker.methods.augment import Augmentation, view
+from worker.methods.contract import Lessons, Run
+from worker.methods.contrastive import cosine_loss, margin_loss
+from worker.methods.planning import sample_weights, step_count
+from worker.methods.sleep import sleep
+from worker.methods.training import draw_rows, train
+
+DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
+TINY = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
+BACKBONES = {
+    "dinov2": lambda: Dinov2(transformers.Dinov2Model(transformers.Dinov2Config(**TINY))),
+    "vit": lambda: Vit(transformers.ViTModel(transformers.ViTConfig(**TINY, intermediate_size=64))),
+    "resnet": lambda: ResNet(transformers.ResNetModel(transformers.ResNetConfig(hidden_sizes=[16, 32], depths=[1, 2]))),
+}
+
+
+def run_on(device):
+    generator = torch.Generator().manual_seed(0)
+    return Run(
+        device=torch.device(device),
+        generator=generator,
+        budget_seconds=None,
+        input_size=32,
+        first_night=True,
+        progress=lambda _: None,
+    )
+
+
+def tiny(backbone):
+    torch.manual_seed(0)
+    return PretrainedNetwork(BACKBONES[backbone](), input_size=32, mean=[0.5] * 3, deviation=[0.5] * 3).eval()
+
+
+def pictures(count):
+    drawn = [np.asarray(drawing(("ring", "triangle")[seed % 2], seed).resize((32, 32))) for seed in range(count)]
+    return torch.from_numpy(np.stack(drawn)), torch.arange(count) % 2
+
+
+def lessons_of(labels, fresh, templates=None, images=None):
+    everyone = torch.ones(len(labels), dtype=torch.bool)
+    return Lessons(
+        templates=templates,
+        labels=labels,
+        groups=torch.arange(len(labels)),
+        fresh=fresh,
+        has_image=everyone,
+        all_have_images=True,
+        images=lambda rows, size: images[rows],
+        unlabelled_images=None,
+    )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_training_uses_every_batch_and_its_schedule(device):
+    weight, seen = torch.zeros(2, device=device, requires_grad=True), torch.zeros(1, device=device)
+
+    def loss_of(target):
+        seen.add_(target[0])
+        return (weight - target).square().sum()
+
+    targets = [torch.tensor([1.0, -1.0])] * 100 + [torch.tensor([2.0, 3.0])] * 200
+    assert train(loss_of, [([weight], 0.1)], ((target,) for target in targets), steps=300, run=run_on(device)) == 300
+    assert (weight.tolist(), seen.item()) == (pytest.approx([2, 3], abs=0.01), 500)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_sleep_draws_labels_apart_and_changes_only_the_top(device, backbone):
+    network, (images, labels) = tiny(backbone), pictures(40)
+    frozen = [weight.clone() for weight in network.backbone.blocks[0].parameters()]
+    with torch.no_grad():
+        before = network(images)
+    options = SleepOptions(learning_rate=2e-3, plastic_share=0.6, epochs=60)
+    trained = sleep(network, lessons_of(labels, labels >= 0, before, images), options, run_on(device)).network.cpu()
+    with torch.no_grad():
+        assert cosine_loss(trained(images)[:, 0], labels) < cosine_loss(before[:, 0], labels) - 0.1
+    assert all(map(torch.equal, frozen, trained.backbone.blocks[0].parameters()))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_without_images_templates_are_carried_to_where_the_images_would_land(device):
+    network, (images, labels) = tiny("dinov2"), pictures(20)
+    for _ in range(2):
+        before = network(images).detach()
+        lessons = replace(lessons_of(labels, labels == 1, before), has_image=labels == 1, all_have_images=False)
+        candidate = sleep(network, lessons, SleepOptions(), run_on(device))
+        after = candidate.network.cpu()(images)
+        assert not torch.allclose(before, after, atol=0.01)
+        assert torch.allclose(candidate.carry(before, lessons.fresh), after, atol=1e-3)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_padded_batch_gives_each_image_what_it_would_get_alone(device):
+    runtime = PaddedRuntime(tiny("dinov2"), Hardware(device, 2))
+    images = [image.numpy for image in pictures(20)[0]]
+    assert torch.equal(runtime(images), torch.cat([runtime([image]) for image in images]))
+
+
+@given(st.lists(st.floats(0.01, 10), min_size=1, max_size=30), st.integers(1, 20))
+def test_rows_are_drawn_in_proportion_to_their_weights(weights, passes):
+    weights = torch.tensor(weights)
+    rows = draw_rows(weights, passes * len(weights), torch.Generator().manual_seed(0))
+    expected = passes * len(weights) * weights / weights.sum()
+    assert ((rows.bincount(minlength=len(weights)) - expected).abs() <= passes).all()
+
+
+def test_a_nights_work_follows_the_day_and_rare_labels_are_not_drowned():
+    def steps(history):
+        labels = torch.cat([torch.arange(history) % 10, torch.arange(100) % 10])
+        lessons = lessons_of(labels, torch.arange(len(labels)) >= history)
+        return step_count(sample_weights(lessons, SleepOptions()), 168, SleepOptions())
+
+    assert steps(0) < steps(1000) == pytest.approx(steps(100_000), abs=1)
+    labels = torch.arange(7).repeat_interleave(torch.tensor([2000] + [5] * 6))
+    masses = labels.bincount(weights=sample_weights(lessons_of(labels, labels >= 0), SleepOptions()))
+    assert masses[1:].sum() / masses.sum() > 1 / 3
+
+
+@given(st.integers(0, 1000))
+def test_views_never_mirror_and_no_augmentation_changes_nothing(seed):
+    generator = torch.Generator().manual_seed(seed)
+    pixels = torch.rand(4, 3, 8, 8, generator=generator)
+    assert torch.allclose(view(pixels, 8, *Augmentation().draw(4, generator)), pixels, atol=1e-5)
+    affine, _, _ = Augmentation(least_area=0.3, aspect=0.2, degrees=30, shear=0.3, quarter_turns=True).draw(
+        50, generator
+    )
+    assert (affine[:, :, :2].det() > 0).all()
+
+
+def test_the_margin_loss_is_the_papers():
+    mu, labels = torch.tensor([[0.0], [1.0], [3.0]]), torch.tensor([0, 0, 1])
+    assert margin_loss(mu, labels, margin=5) == pytest.approx((1 + 0 + (5 - 4)) / 3)
