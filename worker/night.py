@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Any
 
 import sqlalchemy as sa
 import torch
@@ -17,15 +16,13 @@ from app.encoding.hardware import Hardware, peak_megabytes
 from app.encoding.stored import encode_missing, read_pixels, read_uploads
 from app.encoding.version_files import VersionFiles, read_version
 from app.errors import NightschoolError
-from app.learning.day import Day, fit_adapter
-from app.learning.matching import score
 from app.learning.pixels import RawPixels
 from app.operations.nights import NightRequest, refuse_rebuild_without_images
 from app.settings import Settings
 from app.store.database import Store
 from app.store.queries import active_version, needs_template, reread_classifier
 from app.store.tables import NightState, nights, samples
-from worker import gate
+from worker.examination import Examination, Outcome
 from worker.housekeeping import prune_versions
 from worker.methods.contract import Candidate, Lessons, Run
 from worker.methods.sleep import sleep
@@ -34,7 +31,6 @@ from worker.queue import Attempt, Superseded
 from worker.snapshot import Snapshot, store_roles, take_snapshot
 
 FEWEST_INITIAL_IMAGES = 20
-OVERDUE_BUDGETS = 2
 TRAINED, ENCODED = 0.9, 0.97  # progress at the end of each stage
 JUDGED = (NightState.PROMOTED, NightState.REJECTED, NightState.AWAITING_APPROVAL)
 
@@ -96,9 +92,7 @@ class Night:
         version, files = write_candidate(self.store, self.attempt, candidate.network, source, snapshot.change)
         encoder = Encoder(files, self.hardware)
         templates = self._templates(snapshot, candidate, encoder)
-        passed, reason, findings = self._judge(snapshot, files, templates)
-        if self.request.gate and candidate.doubt is not None:
-            passed, reason = False, candidate.doubt
+        outcome = self._judge(snapshot, candidate, files, templates)
         kept = snapshot.kept.nonzero()[:, 0]
         write_templates(self.store, version, dict(zip(snapshot.ids_of(kept), map(pack, templates[kept]), strict=True)))
         encode_missing(self.store, version, encoder)
@@ -117,11 +111,11 @@ class Night:
                 "templates": len(kept),
             },
             "training": candidate.notes,
-            "gate": findings,
+            "gate": outcome.findings,
             "peak_megabytes": peak_megabytes(),
             "seconds": round(time.monotonic() - started, 1),
         }
-        return conclude(self.store, self.attempt, self.classifier, version, passed=passed, reason=reason, report=report)
+        return conclude(self.store, self.attempt, self.classifier, version, outcome, report)
 
     def _snapshot(self) -> Snapshot:
         with self.store.read() as connection:
@@ -156,22 +150,18 @@ class Night:
                 )
             if not snapshot.has_image.all():
                 raise Skipped(
-                    "Some images were erased before the first night. Delete those samples, or teach them anew."
+                    "Some images were erased before the first night. Delete those samples, then teach them anew."
                 )
         elif len(snapshot.label_names) < 2:
             raise Skipped("A night needs two labels to tell apart. Teach samples of another label.")
-        elif self.request.gate and not _exam(snapshot).has_enough_evidence():
-            raise Skipped(
-                f"Judging a night takes {gate.FEWEST_GROUPS} held-out samples from at least two labels, and there are "
-                f"{len(snapshot.groups[snapshot.held_out].unique())}. A fifth of a label's samples are held out "
-                "once it has three, and near-duplicates count as one. Teach more varied samples: 15 each for two "
-                "labels, 10 each for three, or 3 each for six."
-            )
+        elif self.request.gate and (shortfall := Examination(snapshot, self._pixels).shortfall()):
+            raise Skipped(shortfall)
 
     def _train(self, snapshot: Snapshot) -> Candidate:
         rows = (~snapshot.held_out).nonzero()[:, 0]
         network = self.start.load_network()
-        if snapshot.image_count < FEWEST_INITIAL_IMAGES if self.is_initial else len(snapshot.label_names) < 2:
+        teachable = snapshot.image_count >= FEWEST_INITIAL_IMAGES if self.is_initial else len(snapshot.label_names) > 1
+        if not teachable:
             return Candidate(network=network)  # a rebuild with nothing to learn
         templates = snapshot.templates[rows]
         if self.start.folder != self.active_files.folder and len(rows):
@@ -213,39 +203,19 @@ class Night:
             )
         return templates
 
-    def _judge(
-        self, snapshot: Snapshot, files: VersionFiles, templates: Tensor
-    ) -> tuple[bool, str, dict[str, Any] | None]:
+    def _judge(self, snapshot: Snapshot, candidate: Candidate, files: VersionFiles, templates: Tensor) -> Outcome:
         if not templates.isfinite().all():
             raise NightschoolError("The candidate's templates are not finite. The active version is unchanged.")
-        exam = _exam(snapshot)
         if not self.request.gate:
-            return True, "The gate was turned off.", None
-        if not exam.has_enough_evidence():
-            return True, "A first training or a rebuild needs no comparison, and too few samples allow one.", None
-        active = self._exam_scores(snapshot, self.active_files, snapshot.templates, snapshot.fresh)
-        candidate = self._exam_scores(snapshot, files, templates, torch.zeros_like(snapshot.fresh))
-        overdue = int(snapshot.labels.bincount().max()) > OVERDUE_BUDGETS * self.settings.templates_per_label
-        verdict = gate.judge(exam, active, candidate, rebuild=self.request.is_rebuild, overdue=overdue)
-        labels = [
-            {"label": snapshot.label_names[label], "active": round(before, 4), "candidate": round(after, 4)}
-            for label, (before, after) in verdict.recalls.items()
-        ]
-        return verdict.passed, verdict.reason, verdict.report | {"labels": labels}
-
-    def _exam_scores(self, snapshot: Snapshot, files: VersionFiles, templates: Tensor, fresh: Tensor) -> Tensor:
-        """Score the held-out rows as the day would, against a support set that lacks them."""
-        rows = (snapshot.kept & ~snapshot.held_out).nonzero()[:, 0]
-        day = Day(
-            mu=templates[rows, 0],
-            labels=snapshot.labels[rows],
-            fresh=fresh[rows],
-            has_image=snapshot.has_image[rows],
-            images=lambda chosen: self._pixels(snapshot.ids_of(rows[chosen]), files.description["input_size"]),
-            network=files.load_network,
+            return Outcome(True, "The gate was turned off.")
+        outcome = Examination(snapshot, self._pixels).judge(
+            self.active_files,
+            files,
+            templates,
+            rebuild=self.request.is_rebuild,
+            budget=self.settings.templates_per_label,
         )
-        adapter, queries = fit_adapter(files.description["adapter"], day), templates[snapshot.held_out, 0]
-        return score(adapter, queries, day.mu, day.labels, day.fresh, label_count=len(snapshot.label_names))[0]
+        return outcome if candidate.doubt is None else Outcome(False, candidate.doubt, outcome.findings)
 
     def _pixels(self, sample_ids: list[str], size: int) -> Tensor:
         return read_pixels(self.store, self.hardware, self.classifier.id, sample_ids, size)
@@ -258,9 +228,3 @@ class Night:
             self.attempt.progress(progress(len(encoded) / len(sample_ids)))
         blank = torch.zeros(2, len(encoder.files.manifest["probe"]), dtype=torch.float16)
         return torch.stack([encoded.get(sample_id, blank) for sample_id in sample_ids])
-
-
-def _exam(snapshot: Snapshot) -> gate.Exam:
-    labels = snapshot.labels[snapshot.held_out]
-    old = torch.isin(labels, snapshot.labels[~snapshot.fresh])
-    return gate.Exam(labels=labels, groups=snapshot.groups[snapshot.held_out], old=old)

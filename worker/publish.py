@@ -10,6 +10,7 @@ from app.operations.activation import switch_to
 from app.store.database import Store
 from app.store.queries import add_templates, get_version, reread_classifier
 from app.store.tables import NightState, Row, classifiers, new_id, versions
+from worker.examination import Outcome
 from worker.queue import Attempt, Superseded
 
 TEMPLATES_AT_ONCE = 1000  # short transactions, so that teaching never waits long for the lock
@@ -43,14 +44,7 @@ def write_templates(store: Store, version: Row, templates: Mapping[str, bytes]) 
 
 
 def conclude(
-    store: Store,
-    attempt: Attempt,
-    started_from: Row,
-    version: Row,
-    *,
-    passed: bool,
-    reason: str,
-    report: dict[str, Any],
+    store: Store, attempt: Attempt, started_from: Row, version: Row, outcome: Outcome, report: dict[str, Any]
 ) -> NightState:
     """End the night, unless its classifier was switched since `started_from` was read or it is another attempt's."""
     erased = []
@@ -59,9 +53,9 @@ def conclude(
         if classifier.activation != started_from.activation:
             raise Superseded
         number, state = classifier.last_version + 1, NightState.REJECTED
-        if passed:
+        if outcome.passed:
             state = NightState.PROMOTED if classifier.settings["promote"] == "auto" else NightState.AWAITING_APPROVAL
-        attempt.end(connection, state, reason, version=number, report=report)
+        attempt.end(connection, state, outcome.reason, version=number, report=report)
         connection.execute(classifiers.update().where(classifiers.c.id == classifier.id).values(last_version=number))
         connection.execute(versions.update().where(versions.c.id == version.id).values(number=number))
         if state == NightState.PROMOTED:

@@ -85,7 +85,7 @@ def take_snapshot(store: Store, active: Row, *, budget: int, hold_out: bool, wit
         held_out = assign_roles(labels, groups, decided, held_out) if hold_out else torch.isin(groups, groups[held_out])
     return Snapshot(
         change=change,
-        content_hash=hashlib.sha256(repr((content, unlabelled_ids)).encode()).hexdigest(),
+        content_hash=hashlib.sha256(repr(content or unlabelled_ids).encode()).hexdigest(),
         sample_ids=[row.id for row in rows],
         unlabelled_ids=unlabelled_ids,
         label_names=names,

@@ -12,8 +12,8 @@ from app.learning.rows import label_means, spread_evenly
 
 COVARIANCE_ROWS_PER_LABEL = 100
 COVARIANCE_ROWS = 8000
-LEAST_SHRINKAGE = 0.09
-PRIOR_ROWS_PER_DIMENSION = 0.3
+LEAST_SHRINKAGE = 0.05
+PRIOR_ROWS_PER_DIMENSION = 0.15
 
 
 class Adapted(NamedTuple):
@@ -49,7 +49,7 @@ class Plain(Adapter):
 
 @dataclass(frozen=True)
 class Whitening(Adapter):
-    prototype_weight = 0.8
+    prototype_weight = 0.85
     centre: Tensor  # [width]
     transform: Tensor  # [width, width]
 

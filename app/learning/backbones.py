@@ -14,6 +14,7 @@ class Backbone(nn.Module, ABC):
     stride: int  # input sizes are multiples of this
     width: int  # of the features that `forward` returns
     taps: tuple[int, ...]  # features are pooled after these counts of blocks
+    last_part_weight = 1.0
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -43,10 +44,13 @@ class Backbone(nn.Module, ABC):
             if count in self.taps:
                 parts += self.pool(hidden)
         # Each part gets unit mean square, so that none outweighs the others.
-        return torch.cat([nn.functional.normalize(p.float(), dim=1) * p.shape[1] ** 0.5 for p in parts], dim=1)
+        *earlier, last = (nn.functional.normalize(part.float(), dim=1) * part.shape[1] ** 0.5 for part in parts)
+        return torch.cat([*earlier, self.last_part_weight * last], dim=1)
 
 
 class Transformer(Backbone):
+    last_part_weight = 0.5  # the last block's mean patch largely repeats its class token
+
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         depth = model.config.num_hidden_layers
