@@ -49,8 +49,14 @@ def tiny(backbone):
 
 
 def pictures(count):
-    drawn = [np.asarray(drawing(("ring", "triangle")[seed % 2], seed).resize((32, 32))) for seed in range(count)]
-    return torch.from_numpy(np.stack(drawn)), torch.arange(count) % 2
+    """Two labels that differ by a tint, which even a tiny untrained network can learn."""
+    drawn, labels = (
+        [np.asarray(drawing("ring", seed).resize((32, 32))) for seed in range(count)],
+        torch.arange(count) % 2,
+    )
+    images = torch.from_numpy(np.stack(drawn)) // 2
+    images[labels == 1, :, :, 0] += 50
+    return images, labels
 
 
 def lessons_of(labels, fresh, templates=None, images=None):
