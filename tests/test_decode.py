@@ -29,12 +29,13 @@ def test_every_format_gives_the_same_pixels_and_half_a_file_is_refused(format):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_photos_are_turned_upright(orientation):
+@pytest.mark.parametrize("format", ["JPEG", "TIFF", "WEBP", "AVIF", "HEIF", "PNG"])
+def test_photos_are_turned_upright(orientation, format):
     exif = Image.Exif()
     exif[0x0112] = orientation
     stored = PICTURE.copy()
     stored.info["exif"] = exif.tobytes()
-    assert difference(saved(PICTURE, "JPEG", exif=exif, quality=95), ImageOps.exif_transpose(stored).copy()) < 2
+    assert difference(saved(PICTURE, format, exif=exif.tobytes()), ImageOps.exif_transpose(stored)) < 3
 
 
 def test_transparency_is_white_and_deep_or_printed_colours_are_kept():

@@ -51,6 +51,12 @@ def test_pixels_learn_two_days_without_keeping_an_image(server):
     assert not image_files(server) & set(ids)
     assert_problem(server.http.get(f"/v1{classifier.path}/samples/{ids[0]}/image"), 404, "erased")
 
+    absorbed = letters("T", 1, start=119)
+    assert_problem(server.http.patch(f"/v1{classifier.path}/samples/{ids[-1]}", json={"label": "T"}), 409, "again")
+    assert classifier.teach(absorbed) == ids[-1:]
+    assert_known(classifier, ids[-1:], absorbed)
+    server.call("DELETE", f"{classifier.path}/samples/{ids[-1]}")
+
     ids = classifier.teach(second)
     assert_known(classifier, ids, second)
     night = classifier.night(gate=False, options=options)

@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 from alembic import command
 
+from app.encoding.bases import ensure_base
 from app.encoding.decode import Upload
 from app.errors import NightschoolError
 from app.operations.classifiers import Choices, create_classifier, summarise
@@ -15,6 +16,7 @@ from app.operations.submissions import submit
 from app.operations.teach import teach
 from app.service import Service
 from app.settings import Settings
+from app.store.blobs import Blobs
 from app.store.database import Store, alembic_config
 from app.store.tables import now, samples
 from tests.pictures import shapes
@@ -60,3 +62,15 @@ def test_tidying_takes_old_orphans_and_aged_private_images_and_nothing_else(tmp_
     [answer] = predict(service, "private", submissions[:1], top_k=1, among=None, capture=False).predictions
     assert answer.neighbors[0].sample_id == ids["private"][0]
     store.close()
+
+
+@pytest.mark.parametrize(
+    ("backbone", "size", "stride", "stored"),
+    [
+        ("facebook/dinov2-small", 56, 192, [0.06163, 0.51895, 0.30545, 0.79432, 0.04371, -0.40361, -0.06126, 0.10477]),
+        ("pixels", None, 101, [-0.96863, -0.21569, 0.53725, 0.91373, -0.46667, 0.16078, -1.0, 1.0]),
+    ],
+)
+def test_version_0_still_gives_the_templates_that_users_have_stored(tmp_path, backbone, size, stride, stored):
+    """If this fails, stored versions no longer pass their probes: keep the old features for format 1."""
+    assert ensure_base(Blobs(tmp_path), backbone, size).manifest["probe"][::stride] == pytest.approx(stored, abs=2e-3)

@@ -2,6 +2,8 @@
 
 import hashlib
 import logging
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -61,11 +63,14 @@ def _complete(checkpoint: Path, backbone: str) -> Path:
 
 
 def _download(backbone: str) -> Path:
-    log.info("Fetching %s from the model hub or its cache", backbone)
+    fetch = partial(
+        snapshot_download, backbone, revision=PINNED_REVISIONS.get(backbone), allow_patterns=CHECKPOINT_FILES
+    )
     try:
-        return Path(
-            snapshot_download(backbone, revision=PINNED_REVISIONS.get(backbone), allow_patterns=CHECKPOINT_FILES)
-        )
+        with suppress(FileNotFoundError, BadInput):
+            return _complete(Path(fetch(local_files_only=True)), backbone)
+        log.info("Fetching %s from the model hub", backbone)
+        return Path(fetch())
     except (HFValidationError, RepositoryNotFoundError) as error:
         raise BadInput(
             f"Backbone {backbone!r} is not on the model hub. Give a hub name, a folder's absolute path, or 'pixels'."

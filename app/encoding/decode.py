@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
 from app.errors import BadInput, NotAnImage, TooLarge
@@ -15,7 +15,15 @@ Image.MAX_IMAGE_PIXELS = None  # `inspect` applies the configured limit instead
 
 # Naming the formats keeps Pillow's other readers, one of which runs Ghostscript, away from uploads.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "BMP", "TIFF")
-DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError)
+UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 SRGB = ImageCms.createProfile("sRGB")
 
 Pixels = NDArray[np.uint8]
@@ -43,12 +51,12 @@ def decode(upload: Upload, size: int) -> Pixels:
     image: Image.Image = _open(upload)
     try:
         image.draft(None, (2 * size, 2 * size))  # JPEG decodes at a fraction of its size much faster
-        ImageOps.exif_transpose(image, in_place=True)
-        profile = image.info.get("icc_profile")
+        image.load()  # before the orientation is read: TIFF's reader applies it, and removes the tag
+        turn, profile = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1)), image.info.get("icc_profile")
         image = _on_white(_eight_bits(image)).resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3)
-    except DAMAGE as error:
+    except Exception as error:  # Pillow's readers raise almost any type on a damaged file
         raise _damaged(upload, error) from error
-    return np.array(_in_srgb(image, profile))
+    return np.array(_in_srgb(image if turn is None else image.transpose(turn), profile))
 
 
 def _open(upload: Upload) -> Image.Image:
@@ -58,7 +66,7 @@ def _open(upload: Upload) -> Image.Image:
         return Image.open(io.BytesIO(upload.data), formats=FORMATS)
     except UnidentifiedImageError as error:
         raise NotAnImage(f"{upload.name} is not an image in a known format ({', '.join(FORMATS)}).") from error
-    except DAMAGE as error:
+    except Exception as error:
         raise _damaged(upload, error) from error
 
 
@@ -85,6 +93,6 @@ def _on_white(image: Image.Image) -> Image.Image:
 def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     try:
         converted = profile and ImageCms.profileToProfile(image, io.BytesIO(profile), SRGB, outputMode="RGB")
-    except ImageCms.PyCMSError:
+    except (ImageCms.PyCMSError, TypeError):
         converted = None  # as browsers do, ignore a profile that is broken or made for another colour space
     return converted or image.convert("RGB")

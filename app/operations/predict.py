@@ -10,7 +10,7 @@ from app.errors import Conflict
 from app.learning.calibration import UNKNOWN_NOVELTY
 from app.operations.samples import delete_samples
 from app.operations.submissions import Submission
-from app.operations.teach import Lesson
+from app.operations.teach import Intake
 from app.operations.text import clean_label
 from app.service import Service
 from app.store.queries import get_classifier
@@ -70,8 +70,8 @@ def predict(
 
     sample_ids: Sequence[str | None] = [None] * len(submissions)
     if capture:
-        lesson = Lesson(service, classifier.id, served.version.id, [replace(s, label=None) for s in submissions])
-        sample_ids = [taught.id for taught in lesson.store("skip", lambda rows: templates[rows], captured=True)]
+        intake = Intake(service, classifier.id, served.version.id, [replace(s, label=None) for s in submissions])
+        sample_ids = [taught.id for taught in intake.store("skip", lambda rows: templates[rows], captured=True)]
         _evict_captures(service, classifier)
 
     near = {member.sample_id for answer in found.answers for member, _ in answer.neighbors}

@@ -4,7 +4,7 @@ from collections import Counter
 
 import sqlalchemy as sa
 
-from app.errors import NotFound
+from app.errors import Conflict, NotFound
 from app.store.database import Store
 from app.store.queries import (
     Page,
@@ -60,6 +60,12 @@ def relabel(store: Store, name: str, sample_id: str, label: str | None) -> Row:
         classifier = get_classifier(connection, name)
         sample = _sample(connection, classifier, sample_id)
         if label != sample.label:
+            usable = sa.or_(samples.c.has_image, has_template(active_version(connection, classifier).id))
+            if label is not None and not connection.scalar(sa.select(usable).where(samples.c.id == sample.id)):
+                raise Conflict(
+                    f"Sample {sample_id} has neither image nor template left, so a label would teach nothing. "
+                    "Teach the image again with its label."
+                )
             values = {
                 "label_id": None if label is None else ensure_labels(connection, classifier.id, [label])[label],
                 "change": next_change(connection, classifier.id),

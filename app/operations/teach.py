@@ -47,8 +47,8 @@ def teach(
         return teach(service, name, submissions, on_conflict=on_conflict, may_create=False)
 
     served = service.registry.get(classifier)
-    lesson = Lesson(service, classifier.id, served.version.id, submissions)
-    return lesson.store(on_conflict, lambda rows: served.encoder.encode([submissions[row].upload for row in rows]))
+    intake = Intake(service, classifier.id, served.version.id, submissions)
+    return intake.store(on_conflict, lambda rows: served.encoder.encode([submissions[row].upload for row in rows]))
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Plan:
         return {key for key in self.changes if key not in self.stored or not self.stored[key].has_image}
 
 
-class Lesson:
+class Intake:
     """One request's samples on their way into the store: blob written and synced, then the row committed."""
 
     def __init__(
@@ -84,9 +84,8 @@ class Lesson:
             while True:
                 with self._store.write() as connection:
                     plan = self._plan(connection, on_conflict)
-                    if not (
-                        rows := sorted(self._first_rows[key] for key in plan.needs_template - self._templates.keys())
-                    ):
+                    rows = sorted(self._first_rows[key] for key in plan.needs_template - self._templates.keys())
+                    if not rows:
                         spare = plan.stored.keys()
                         return self._commit(connection, plan, captured=captured)
                 chosen = [self._submissions[row] for row in rows]

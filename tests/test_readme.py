@@ -1,0 +1,23 @@
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.pictures import drawing
+
+
+def test_the_readmes_curl_examples_work(server, tmp_path):
+    blocks = re.findall(r"```sh\n(.*?)```", Path(__file__).parents[1].joinpath("README.md").read_text(), re.DOTALL)
+    script = "".join(block for block in blocks if "curl" in block)
+    script = script.replace(":8000", f":{server.port}").replace(".venv/bin/nightschool", f"{sys.executable} -m app")
+    script = script.replace("curl ", "curl --silent --fail --noproxy '*' --write-out '\\n' ")
+    for name, shape in {"apple1": "ring", "apple2": "ring", "pear1": "box", "pear2": "box"}.items():
+        drawing(shape, name).save(tmp_path / f"{name}.jpg")
+    drawing("box", "pear1").save(tmp_path / "new.jpg", quality=50)
+    env = os.environ | server.environment
+    replies = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, capture_output=True, check=True).stdout
+    _, _, answer, night, nights, version = map(json.loads, replies.splitlines())
+    assert answer["predictions"][0]["label"] == "pear"
+    assert (nights["items"][0]["id"], version["number"]) == (night["id"], 0)
