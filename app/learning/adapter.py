@@ -51,10 +51,11 @@ class Plain(Adapter):
 class Whitening(Adapter):
     prototype_weight = 0.85
     centre: Tensor  # [width]
-    transform: Tensor  # [width, width]
+    factor: Tensor  # [width, width], the covariance's lower Cholesky factor
 
     def queries(self, mu: Tensor) -> Adapted:
-        return split_length((normalize(mu.float(), dim=1) - self.centre) @ self.transform)
+        centred = normalize(mu.float(), dim=1) - self.centre
+        return split_length(torch.linalg.solve_triangular(self.factor, centred.T, upper=False).T)
 
     def refit(self, mu: Tensor, labels: Tensor) -> Adapter:
         return fit_whitening(mu, labels)
@@ -77,7 +78,6 @@ def fit_whitening(mu: Tensor, labels: Tensor) -> Whitening:
     scatter = residuals.T @ residuals
     prior = PRIOR_ROWS_PER_DIMENSION * width
     shrinkage = max(LEAST_SHRINKAGE, prior / (prior + len(rows) - label_count))
-    identity = torch.eye(width, device=mu.device)
-    covariance = (1 - shrinkage) * scatter * width / scatter.trace().clamp(min=1e-6) + shrinkage * identity
-    factor = torch.linalg.cholesky(covariance)
-    return Whitening(centre, torch.linalg.solve_triangular(factor.T, identity, upper=True))
+    covariance = scatter.mul_((1 - shrinkage) * width / scatter.trace().clamp(min=1e-6))
+    covariance.diagonal().add_(shrinkage)
+    return Whitening(centre, torch.linalg.cholesky(covariance))

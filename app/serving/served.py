@@ -20,9 +20,8 @@ from app.store.database import Store
 from app.store.queries import reread_classifier, template_under
 from app.store.tables import Row, labels, samples, templates
 
-QUIET_SECONDS = 0.25
-LONGEST_WAIT_SECONDS = 1.0
-LONGEST_WAIT_IN_REFITS = 5  # under a stream of changes, refitting takes at most a sixth of one core
+QUIET_SECONDS = 0.8
+REST_IN_REFITS = 15  # under a stream of changes, refitting leaves the cores to requests and the night
 
 
 @dataclass(frozen=True)
@@ -40,8 +39,8 @@ class Served:
         self._members: dict[str, Member] = {}
         self._label_names: dict[str, str] = {}
         self._support = SupportSet(Plain(), Calibration())
-        self._unfitted_since: float | None = None
-        self._changed_at = self._refit_seconds = 0.0
+        self._changed_at: float | None = None  # none once the last change is fitted
+        self._rested_at = 0.0
 
     def sync(self, change: int) -> None:
         """Apply the stored changes that this process lacks, at least up to number `change`."""
@@ -67,23 +66,21 @@ class Served:
             return Answers(answers, self._label_names)
 
     def refit_is_due(self) -> bool:
-        if (since := self._unfitted_since) is None:
-            return False
-        now = time.monotonic()
-        longest_wait = max(LONGEST_WAIT_SECONDS, LONGEST_WAIT_IN_REFITS * self._refit_seconds)
-        return now - self._changed_at >= QUIET_SECONDS or now - since >= longest_wait
+        return self._changed_at is not None and time.monotonic() >= min(
+            self._changed_at + QUIET_SECONDS, self._rested_at
+        )
 
     def refit(self) -> None:
         """Fit adapter and calibration beside the support set that is answering, then put the new one in its place."""
         started = time.monotonic()
         with self._lock:
-            before, self._unfitted_since = dict(self._members), None
+            before, self._changed_at = dict(self._members), None
         support = self._fit([before[sample_id] for sample_id in sorted(before)])
         with self._lock:
             support.remove(before.keys() - self._members.keys())
             support.put([member for id, member in self._members.items() if before.get(id) is not member])
             self._support = support
-        self._refit_seconds = time.monotonic() - started
+        self._rested_at = time.monotonic() + REST_IN_REFITS * (time.monotonic() - started)
 
     def _fit(self, members: Sequence[Member]) -> SupportSet:
         if not members:
@@ -149,7 +146,6 @@ class Served:
         self._change = change
         if gone or put:
             self._changed_at = time.monotonic()
-            self._unfitted_since = self._unfitted_since or self._changed_at
 
     def _member(self, row: Row) -> Member:
         fresh = row.change > self.version.snapshot_change
