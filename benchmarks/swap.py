@@ -34,8 +34,9 @@ def under_load(server: Server, data: Path, seed: int) -> Figures:
                 break
             if number % (PREDICTIONS_PER_SAMPLE + 1) == 0:
                 sample = sample._replace(image=mirrored(sample.image, number))
-                taught[classifier.teach([sample])[0]] = sample
-                unseen += classifier.predict([sample])[0]["neighbors"][0]["sample_id"] != next(reversed(taught))
+                [sample_id] = classifier.teach([sample])
+                taught[sample_id] = sample
+                unseen += classifier.predict([sample])[0]["neighbors"][0]["sample_id"] != sample_id
             else:
                 started = time.monotonic()
                 classifier.predict([sample])
