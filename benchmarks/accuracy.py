@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.harness import Figures, parse_arguments, print_table, run_all
 from benchmarks.image_sets import Sample, by_domain, by_label, load, omniglot, shots
 from benchmarks.peers import peer_accuracies
-from benchmarks.server import Server
+from benchmarks.server import Server, log
 
 Days = list[list[Sample]]
 Stream = Callable[[Path, int], tuple[Days, list[Sample]]]  # the data folder and a seed -> the days and the test set
@@ -78,6 +78,7 @@ def live(stream: Stream, server: Server, data: Path, seed: int) -> Figures:
         morning = classifier.accuracy(asked) if is_promoted else evening
         changes.append(morning - evening)
         promoted += is_promoted
+        log.info("%s went from %.1f to %.1f on test", classifier.name, evening, morning)
     server.call("DELETE", classifier.path)
     return peer_accuracies(taught, test) | {
         "last evening": evening,

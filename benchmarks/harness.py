@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 import queue
 import statistics
 import sys
@@ -23,7 +24,10 @@ def parse_arguments(description: str | None, names: Sequence[str], *, seeds: int
     parser.add_argument("--data", type=Path, required=True, help="the folder of image sets")
     parser.add_argument("--seeds", type=int, default=seeds)
     parser.add_argument("--servers", type=int, default=1, help="runs at a time; above 1, timings mean nothing")
+    parser.add_argument("--verbose", action="store_true", help="also log each night's training and gate")
     arguments = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("benchmarks").setLevel(logging.DEBUG if arguments.verbose else logging.INFO)
     arguments.names = arguments.names or list(names)
     return arguments
 

@@ -1,5 +1,6 @@
 """A real server on loopback, and a client for it. The tests use these too."""
 
+import logging
 import os
 import secrets
 import signal
@@ -21,6 +22,8 @@ IMAGES_A_REQUEST = 64
 START_SECONDS = 300
 REFIT_SECONDS = 3
 
+log = logging.getLogger(__name__)
+
 
 class Server:
     def __init__(self, folder: Path, **environment: str) -> None:
@@ -36,9 +39,13 @@ class Server:
     def start(self, *options: str) -> None:
         command = [sys.executable, "-X", "faulthandler", "-m", "app", "serve"]
         command += ["--port", str(self.port), "--data-dir", str(self.data_dir)]
-        with self.log.open("ab") as log:
+        with self.log.open("ab") as output:
             self.process = subprocess.Popen(
-                [*command, *options], env=os.environ | self.environment, stdout=log, stderr=log, start_new_session=True
+                [*command, *options],
+                env=os.environ | self.environment,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
             )
         deadline = time.monotonic() + START_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
@@ -121,6 +128,10 @@ class Classifier:
 
     def night(self, **request: object) -> dict[str, Any]:
         night = self.finish_night(self.start_night(**request))
+        report = night["report"] or {}
+        gate = {name: value for name, value in (report.get("gate") or {}).items() if name != "labels"}
+        log.info("%s %s in %s s. %s", self.name, night["state"], report.get("seconds"), night["reason"])
+        log.debug("%s px, %s, %s", report.get("input_size"), report.get("training"), gate)
         if night["state"] == "failed":
             raise RuntimeError(f"The night failed: {night['reason']}\n{self.server.log.read_text()[-3000:]}")
         return night
