@@ -15,15 +15,29 @@ from benchmarks.peers import peer_accuracies
 from benchmarks.server import Server, log
 
 Days = list[list[Sample]]
+Deal = Callable[[list[Sample], int], Days]  # samples and a seed
 Stream = Callable[[Path, int], tuple[Days, list[Sample]]]  # the data folder and a seed -> the days and the test set
 
+SPLITS = ("train", "test")
+TILES = ("AnnualCrop", "HerbaceousVegetation", "Highway", "PermanentCrop", "River")
 
-def dealt(file: str, deal: Callable[[list[Sample], int], Days] = lambda train, seed: [train]) -> Stream:
+
+def dealt(file: str, deal: Deal = lambda train, seed: [train]) -> Stream:
     return lambda data, seed: (deal(load(data / file, "train"), seed), load(data / file, "test"))
 
 
-def few(file: str, count: int) -> Stream:
-    return dealt(file, lambda train, seed: [shots(train, count, seed)])
+def few(count: int) -> Deal:
+    return lambda train, seed: [shots(train, count, seed)]
+
+
+def tiles(deal: Deal) -> Stream:
+    """Five of eurosat's labels, which are easily confused, so that many seeds are affordable."""
+
+    def stream(data: Path, seed: int) -> tuple[Days, list[Sample]]:
+        train, test = ([s for s in load(data / "eurosat.zip", split) if s.label in TILES] for split in SPLITS)
+        return deal(train, seed), test
+
+    return stream
 
 
 def unequal(train: list[Sample], seed: int) -> Days:
@@ -32,7 +46,7 @@ def unequal(train: list[Sample], seed: int) -> Days:
 
 
 def mislabelled(train: list[Sample], seed: int) -> Days:
-    chance, labels, day = random.Random(seed), sorted({sample.label for sample in train}), list(train)
+    chance, labels, day = random.Random(seed), sorted({sample.label for sample in train}), shots(train, 20, seed)
     for row in chance.sample(range(len(day)), len(day) // 20):
         day[row] = day[row]._replace(label=chance.choice([label for label in labels if label != day[row].label]))
     return [day]
@@ -55,11 +69,11 @@ STREAMS: dict[str, Stream] = {
     "omniglot-5-nights": characters,
     "pacs-4-nights": dealt("pacs.zip", lambda train, seed: by_domain(train)),
     "grocery": dealt("grocery.zip"),
-    "grocery-5-each": few("grocery.zip", 5),
+    "grocery-5-each": dealt("grocery.zip", few(5)),
     "eurosat": dealt("eurosat.zip"),
-    **{f"eurosat-{count}-each": few("eurosat.zip", count) for count in (1, 2, 5, 50)},
-    "eurosat-unequal": dealt("eurosat.zip", unequal),
-    "eurosat-mislabelled": dealt("eurosat.zip", mislabelled),
+    **{f"tiles-{count}-each": tiles(few(count)) for count in (1, 2, 5, 50)},
+    "tiles-unequal": tiles(unequal),
+    "tiles-mislabelled": tiles(mislabelled),
 }
 
 

@@ -54,10 +54,10 @@ def new_labels(server: Server, data: Path, seed: int) -> Figures:
 
 
 def long_life(server: Server, data: Path, seed: int) -> Figures:
-    """MNIST at 56 px: 60 each of 0 to 4 on the first day, then 20 each of 5 to 9 on every other."""
+    """MNIST at 56 px: 60 each of 0 to 4 on the first day, then 20 each of 8 and 9 on every later one."""
     train, test = load(data / "mnist.npz", "train", per_label=2000), load(data / "mnist.npz", "test", per_label=200)
     first, asked = shots([s for s in train if s.label < "5"], 60, seed), [s for s in test if s.label < "5"]
-    later = shots([s for s in train if s.label >= "5"], 20 * (NIGHTS - 1), seed)
+    later = shots([s for s in train if s.label in "89"], 20 * (NIGHTS - 1), seed)
     classifier, at_once, nights = server.create(input_size=56), server.create(input_size=56), []
     for day in [first, *(later[start :: NIGHTS - 1] for start in range(NIGHTS - 1))]:
         classifier.teach(day)

@@ -39,7 +39,7 @@ def two_days(server: Server, data: Path, seed: int, *, keep_images: bool = False
         load(data / "mnist.npz", "train", per_label=UNLABELLED_PER_DIGIT + 30),
         load(data / "mnist.npz", "test"),
     )
-    taught = shots(train, 30, seed)
+    taught, is_ablation = shots(train, 30, seed), "options" in night
     classifier, figures = server.create(backbone="pixels", keep_images=keep_images), {}
     classifier.teach([s for s in train if s.label < "5" and s not in taught], labelled=False)
     classifier.night(seed=seed, **night)
@@ -53,11 +53,13 @@ def two_days(server: Server, data: Path, seed: int, *, keep_images: bool = False
     for number, digits in ((1, DIGITS[:5]), (2, DIGITS)):
         day = [sample for sample in taught if sample.label in digits[-5:]]
         classifier.teach(day)
-        measure(f"day {number}", digits)
+        if not is_ablation:
+            measure(f"day {number}", digits)
         if number == 2 and seed == 0 and night == {"recipe": "paper", "gate": False}:
             draw_dreams(server, classifier.path, taught, day)
         classifier.night(seed=seed, **night)
-        measure(f"night {number}", digits)
+        if number == 2 or not is_ablation:
+            measure(f"night {number}", digits)
     server.call("DELETE", classifier.path)
     return figures
 
@@ -96,7 +98,7 @@ RUNS = {
         for recipe in ("paper", "default")
         for ablation, options in ABLATIONS.items()
     },
-    "default-no-gate": partial(two_days, gate=False),
+    "default-no-gate": partial(two_days, gate=False, options={}),
 }
 
 

@@ -11,6 +11,7 @@ from app.encoding.version_files import VersionFiles
 from app.learning.day import Day, fit_adapter
 from app.learning.matching import score
 from worker import gate
+from worker.methods.contract import Candidate
 from worker.snapshot import Snapshot
 
 OVERDUE_BUDGETS = 2
@@ -26,32 +27,49 @@ class Outcome:
 class Examination:
     def __init__(self, snapshot: Snapshot, pixels: Callable[[list[str], int], Tensor]) -> None:
         self._snapshot, self._pixels = snapshot, pixels
-        labels = snapshot.labels[snapshot.held_out]
-        old = torch.isin(labels, snapshot.labels[~snapshot.fresh])
-        self._exam = gate.Exam(labels=labels, groups=snapshot.groups[snapshot.held_out], old=old)
+
+    def _exam(self, asked: Tensor) -> gate.Exam:
+        labels = self._snapshot.labels[asked]
+        old = torch.isin(labels, self._snapshot.labels[~self._snapshot.fresh])
+        return gate.Exam(labels=labels, groups=self._snapshot.groups[asked], old=old)
 
     def shortfall(self) -> str | None:
         """Say what to add, if there is too little to judge by."""
-        if self._exam.has_enough_evidence():
+        if (exam := self._exam(self._snapshot.held_out)).has_enough_evidence():
             return None
         return (
             f"Judging a night takes {gate.FEWEST_GROUPS} held-out samples from at least two labels, and there are "
-            f"{len(self._exam.groups.unique())}. A fifth of a label's samples are held out once it has three, and "
+            f"{len(exam.groups.unique())}. A fifth of a label's samples are held out once it has three, and "
             "near-duplicates count as one. Teach more varied samples: 15 each for two labels, 10 each for three, or "
             "3 each for six."
         )
 
     def judge(
-        self, active: VersionFiles, candidate: VersionFiles, templates: Tensor, *, rebuild: bool, budget: int
+        self,
+        active: VersionFiles,
+        files: VersionFiles,
+        candidate: Candidate,
+        templates: Tensor,
+        *,
+        rebuild: bool,
+        budget: int,
     ) -> Outcome:
-        """`templates` are the candidate's."""
+        """`files` and `templates` are the candidate's."""
         if self.shortfall():
             return Outcome(True, "A first training or a rebuild needs no comparison, and too few samples allow one.")
         snapshot = self._snapshot
+        asked, before, after = snapshot.held_out.clone(), snapshot.templates[:, 0].clone(), templates[:, 0].clone()
+        erased = (asked & ~snapshot.has_image).nonzero()[:, 0]
+        if candidate.stand_ins and len(erased):
+            # Both versions get the same stand-ins, or what a stand-in loses would count against the candidate alone.
+            made = candidate.stand_ins(snapshot.templates[erased].float(), snapshot.labels[erased])
+            rows = erased[made.rows]
+            asked[erased] = False
+            asked[rows], before[rows], after[rows] = True, made.active.half(), made.candidate.half()
         verdict = gate.judge(
-            self._exam,
-            self._scores(active, snapshot.templates, snapshot.fresh),
-            self._scores(candidate, templates, torch.zeros_like(snapshot.fresh)),
+            self._exam(asked),
+            self._scores(active, snapshot.templates, snapshot.fresh, before[asked]),
+            self._scores(files, templates, torch.zeros_like(snapshot.fresh), after[asked]),
             rebuild=rebuild,
             overdue=int(snapshot.labels.bincount().max()) > OVERDUE_BUDGETS * budget,
         )
@@ -61,8 +79,8 @@ class Examination:
         ]
         return Outcome(verdict.passed, verdict.reason, verdict.report | {"labels": labels})
 
-    def _scores(self, files: VersionFiles, templates: Tensor, fresh: Tensor) -> Tensor:
-        """Score the held-out rows as the day would, against a support set that lacks them."""
+    def _scores(self, files: VersionFiles, templates: Tensor, fresh: Tensor, queries: Tensor) -> Tensor:
+        """Score queries as the day would, against a support set that lacks the held-out rows."""
         snapshot = self._snapshot
         rows = (snapshot.kept & ~snapshot.held_out).nonzero()[:, 0]
         day = Day(
@@ -73,5 +91,5 @@ class Examination:
             images=lambda chosen: self._pixels(snapshot.ids_of(rows[chosen]), files.description["input_size"]),
             network=files.load_network,
         )
-        adapter, queries = fit_adapter(files.description["adapter"], day), templates[snapshot.held_out, 0]
+        adapter = fit_adapter(files.description["adapter"], day)
         return score(adapter, queries, day.mu, day.labels, day.fresh, label_count=len(snapshot.label_names))[0]

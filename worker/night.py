@@ -211,6 +211,7 @@ class Night:
         outcome = Examination(snapshot, self._pixels).judge(
             self.active_files,
             files,
+            candidate,
             templates,
             rebuild=self.request.is_rebuild,
             budget=self.settings.templates_per_label,

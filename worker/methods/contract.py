@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -42,6 +42,14 @@ class Run:
         )
 
 
+class StandIns(NamedTuple):
+    """Dreams or ripples that take the place of erased images, as each network encodes them."""
+
+    rows: Tensor  # of the templates that they were made from
+    active: Tensor  # mu [rows, width]
+    candidate: Tensor
+
+
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
     network: Network  # a trained copy, in evaluation mode
@@ -49,5 +57,7 @@ class Candidate:
     # when a sample has no image, and used for every sample if `carries_all`.
     carry: Callable[[Tensor, Tensor], Tensor] | None = None
     carries_all: bool = False
+    # Makes stand-ins for the gate from held-out templates and their labels. Without it, `carry` must be exact.
+    stand_ins: Callable[[Tensor, Tensor], StandIns] | None = None
     doubt: str | None = None  # a reason to reject it that held-out samples without images cannot show
     notes: dict[str, Any] = field(default_factory=dict)  # JSON, for the report

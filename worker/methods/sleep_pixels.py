@@ -20,7 +20,7 @@ from app.learning.pixels import ConvolutionalVae, checked_size
 from app.learning.precision import mixed_precision
 from app.learning.recipes import PixelsOptions
 from worker.methods.augment import Augmentation, view
-from worker.methods.contract import Candidate, Lessons, Run
+from worker.methods.contract import Candidate, Lessons, Run, StandIns
 from worker.methods.contrastive import cosine_loss, margin_loss
 from worker.methods.training import draw_rows, train
 
@@ -114,11 +114,11 @@ def _consolidate(base: ConvolutionalVae, lessons: Lessons, options: PixelsOption
     steps = train(loss_of, [(vae.parameters(), options.learning_rate)], batches, steps=steps, run=run)
     vae.cpu().eval()
 
-    @torch.no_grad()
     def carry(templates: Tensor, fresh: Tensor) -> Tensor:
-        """Eq. 13: encode each template's own dream."""
-        parts = remembered(templates, fresh)[:, 0].split(1024)
-        return torch.cat([vae.encoder(base.decoder(part).sigmoid()) for part in parts])
+        return _encode_dreams(base, vae, remembered(templates, fresh))
+
+    def stand_ins(templates: Tensor, labels: Tensor) -> StandIns:
+        return StandIns(torch.arange(len(labels)), *(_encode_dreams(base, by, templates)[:, 0] for by in (base, vae)))
 
     notes: dict[str, float] = {"steps": steps, "dreamt_samples": int(is_dreamt.sum())}
     doubt = None
@@ -129,16 +129,21 @@ def _consolidate(base: ConvolutionalVae, lessons: Lessons, options: PixelsOption
                 f"Only {fidelity:.0%} of the dreams of erased images show their label, so the candidate would forget "
                 "old labels. These images need a pretrained backbone, or keep_images."
             )
-    return Candidate(network=vae, carry=carry, carries_all=options.dreams_only, doubt=doubt, notes=notes)
+    return Candidate(
+        network=vae, carry=carry, carries_all=options.dreams_only, stand_ins=stand_ins, doubt=doubt, notes=notes
+    )
 
 
 @torch.no_grad()
+def _encode_dreams(dreamer: ConvolutionalVae, reader: ConvolutionalVae, templates: Tensor) -> Tensor:
+    """Eq. 13: encode each template's own dream."""
+    return torch.cat([reader.encoder(dreamer.decoder(part).sigmoid()) for part in templates[:, 0].split(1024)])
+
+
 def _dream_fidelity(base: ConvolutionalVae, lessons: Lessons) -> float:
     """Return the share of erased samples whose dream the evening's network gives the sample's own label."""
     mu, labels = lessons.templates[:, 0], lessons.labels
-    dreamt = torch.cat(
-        [base.encoder(base.decoder(part).sigmoid())[:, 0] for part in mu[~lessons.has_image].split(1024)]
-    )
+    dreamt = _encode_dreams(base, base, lessons.templates[~lessons.has_image])[:, 0]
     scores, _ = score(Plain(), dreamt, mu, labels, lessons.fresh, label_count=int(labels.max()) + 1)
     return round(float((scores.argmax(dim=1) == labels[~lessons.has_image]).float().mean()), 3)
 
