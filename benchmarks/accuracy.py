@@ -4,6 +4,7 @@ A name may also be the path of your own zip or folder of `train/<label>/<file>` 
 """
 
 import random
+import statistics
 import time
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from benchmarks.harness import Figures, parse_arguments, print_table, run_all
 from benchmarks.image_sets import Sample, by_domain, by_label, load, omniglot, shots
+from benchmarks.metrics import calibration_error, hits, nulls
 from benchmarks.peers import peer_accuracies
 from benchmarks.server import Server, log
 
@@ -78,28 +80,43 @@ STREAMS: dict[str, Stream] = {
 
 
 def live(stream: Stream, server: Server, data: Path, seed: int) -> Figures:
-    """Each night is tested on the labels taught so far."""
+    """Each night is tested on the labels taught so far. A twin that never sleeps is asked about each day's new labels."""
     days, test = stream(data, seed)
-    classifier, taught, changes, seconds, promoted = server.create(), [], [], 0.0, 0
+    classifier, twin = server.create(), server.create()
+    taught, changes, new_label_gains, seconds, promoted = [], [], [], 0.0, 0
     for day in days:
+        new_labels = {sample.label for sample in day} - {sample.label for sample in taught}
         classifier.teach(day)
         taught += day
         known = {sample.label for sample in taught}
         asked = [sample for sample in test if sample.label in known]
-        evening, started = classifier.accuracy(asked), time.monotonic()
+        evening = classifier.settled(asked)
+        if new_labels and len(days) > 1:
+            twin.teach(day)
+            if promoted:
+                slept = hits(evening, asked)[[sample.label in new_labels for sample in asked]].mean()
+                new_label_gains.append(100 * slept - twin.accuracy([s for s in asked if s.label in new_labels]))
+        started = time.monotonic()
         is_promoted = classifier.night(seed=seed)["state"] == "promoted"
         seconds += time.monotonic() - started
-        morning = classifier.accuracy(asked) if is_promoted else evening
-        changes.append(morning - evening)
+        morning = classifier.settled(asked) if is_promoted else evening
+        before, after = (100 * hits(answers, asked).mean() for answers in (evening, morning))
+        changes.append(after - before)
         promoted += is_promoted
-        log.info("%s went from %.1f to %.1f on test", classifier.name, evening, morning)
-    server.call("DELETE", classifier.path)
+        log.info("%s went from %.1f to %.1f on test", classifier.name, before, after)
+    for own in (classifier, twin):
+        server.call("DELETE", own.path)
     return peer_accuracies(taught, test) | {
-        "last evening": evening,
-        "last morning": morning,
+        "last evening": before,
+        "last morning": after,
         "worst night": min(changes),
         "promoted": promoted,
         "seconds a night": seconds / len(days),
+        "calibration error, evening": calibration_error(evening, asked),
+        "calibration error, morning": calibration_error(morning, asked),
+        "null, evening": nulls(evening),
+        "null, morning": nulls(morning),
+        **({"new labels over frozen": statistics.mean(new_label_gains)} if new_label_gains else {}),
     }
 
 

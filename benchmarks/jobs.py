@@ -1,10 +1,10 @@
-"""Jobs that users really have: rare defects, new packaging, new labels after a night, and a long life."""
+"""Jobs that users really have: rare defects, new packaging, and a long life."""
 
 import statistics
 from pathlib import Path
 
 from benchmarks.harness import Figures, parse_arguments, print_table, run_all
-from benchmarks.image_sets import by_label, load, shots
+from benchmarks.image_sets import load, shots
 from benchmarks.server import Server
 
 NIGHTS = 30
@@ -40,19 +40,6 @@ def new_packaging(server: Server, data: Path, seed: int) -> Figures:
     return figures | {"after the night": classifier.accuracy(asked)}
 
 
-def new_labels(server: Server, data: Path, seed: int) -> Figures:
-    """Three fifths of grocery's labels are slept on; the rest then get 5 samples. Gives accuracy on the rest."""
-    fifths = by_label(load(data / "grocery.zip", "train"), 5, seed)
-    classifier, new = server.create(), shots(fifths[3] + fifths[4], 5, seed)
-    asked = [sample for sample in load(data / "grocery.zip", "test") if sample.label in {s.label for s in new}]
-    classifier.teach(fifths[0] + fifths[1] + fifths[2])
-    classifier.night(seed=seed)
-    classifier.teach(new)
-    slept = classifier.accuracy(asked)
-    classifier.activate(0)
-    return {"frozen": classifier.accuracy(asked), "slept": slept}
-
-
 def long_life(server: Server, data: Path, seed: int) -> Figures:
     """MNIST at 56 px: 60 each of 0 to 4 on the first day, then 20 each of 8 and 9 on every later one."""
     train, test = load(data / "mnist.npz", "train", per_label=2000), load(data / "mnist.npz", "test", per_label=200)
@@ -79,7 +66,7 @@ def long_life(server: Server, data: Path, seed: int) -> Figures:
     return figures
 
 
-JOBS = {"long-life": long_life, "inspection": inspection, "new-packaging": new_packaging, "new-labels": new_labels}
+JOBS = {"long-life": long_life, "inspection": inspection, "new-packaging": new_packaging}
 
 if __name__ == "__main__":
     arguments = parse_arguments(__doc__, list(JOBS))

@@ -107,10 +107,13 @@ class Classifier:
         replies = self._send("predict", [sample.image for sample in samples], [], **query)
         return [answer | {"version": reply["version"]} for reply in replies for answer in reply["predictions"]]
 
-    def guesses(self, samples: Sequence[Sample]) -> list[str]:
-        """Return the first candidates, once the day's refit has settled."""
+    def settled(self, samples: Sequence[Sample], **query: Any) -> list[dict[str, Any]]:
+        """Predict once the day's refit is over."""
         time.sleep(REFIT_SECONDS)
-        return [answer["candidates"][0]["label"] for answer in self.predict(samples)]
+        return self.predict(samples, **query)
+
+    def guesses(self, samples: Sequence[Sample]) -> list[str]:
+        return [answer["candidates"][0]["label"] for answer in self.settled(samples)]
 
     def accuracy(self, samples: Sequence[Sample]) -> float:
         return percent_right(self.guesses(samples), samples)
