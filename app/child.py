@@ -11,7 +11,7 @@ from app.settings import Settings
 
 def start_child(module: str, settings: Settings, environment: Mapping[str, str] = {}) -> subprocess.Popen[bytes]:
     """Run a module with the same settings. It must call `exit_with_parent`."""
-    shared = settings.model_dump(exclude={"admin_key"})
+    shared = settings.model_dump(exclude={"admin_key", "key", "url"})
     env = {**environment, **os.environ, **{f"NIGHTSCHOOL_{name.upper()}": str(value) for name, value in shared.items()}}
     # -P keeps the working directory off the import path, where a user's own `app` or `worker` may lie.
     return subprocess.Popen([sys.executable, "-P", "-m", module], stdin=subprocess.PIPE, env=env)

@@ -1,12 +1,12 @@
 """The one tree of errors that users see. Each message names the cause and the remedy."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 
 class NightschoolError(Exception):
     status: ClassVar[int] = 500
 
-    def __init__(self, detail: str, **facts: object) -> None:
+    def __init__(self, detail: str, **facts: Any) -> None:
         super().__init__(detail)
         self.facts = facts
 

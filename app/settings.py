@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic import AnyHttpUrl, Field, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
@@ -21,6 +21,8 @@ class Settings(BaseSettings):
 
     data_dir: Path = Path("data")
     admin_key: SecretStr | None = None
+    url: AnyHttpUrl = AnyHttpUrl("http://127.0.0.1:8000")  # this and `key` are for the client commands
+    key: SecretStr | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: PositiveInt = Field(default_factory=usable_cores)
     backbone: str = DEFAULT_BACKBONE

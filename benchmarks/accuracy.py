@@ -3,7 +3,6 @@
 A name may also be the path of your own zip or folder of `train/<label>/<file>` and `test/<label>/<file>`.
 """
 
-import random
 import statistics
 import time
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import Figures, parse_arguments, print_table, run_all
-from benchmarks.image_sets import Sample, by_domain, by_label, load, omniglot, shots
+from benchmarks.image_sets import Sample, by_domain, by_label, flipped, load, omniglot, shots
 from benchmarks.metrics import calibration_error, hits, nulls
 from benchmarks.peers import peer_accuracies
 from benchmarks.server import Server, log
@@ -21,7 +20,7 @@ Deal = Callable[[list[Sample], int], Days]  # samples and a seed
 Stream = Callable[[Path, int], tuple[Days, list[Sample]]]  # the data folder and a seed -> the days and the test set
 
 SPLITS = ("train", "test")
-TILES = ("AnnualCrop", "HerbaceousVegetation", "Highway", "PermanentCrop", "River")
+TILES = ("AnnualCrop", "HerbaceousVegetation", "Highway", "Pasture", "PermanentCrop", "River")
 
 
 def dealt(file: str, deal: Deal = lambda train, seed: [train]) -> Stream:
@@ -33,7 +32,7 @@ def few(count: int) -> Deal:
 
 
 def tiles(deal: Deal) -> Stream:
-    """Five of eurosat's labels, which are easily confused, so that many seeds are affordable."""
+    """Six of eurosat's labels, which are easily confused, so that many seeds are affordable."""
 
     def stream(data: Path, seed: int) -> tuple[Days, list[Sample]]:
         train, test = ([s for s in load(data / "eurosat.zip", split) if s.label in TILES] for split in SPLITS)
@@ -45,13 +44,6 @@ def tiles(deal: Deal) -> Stream:
 def unequal(train: list[Sample], seed: int) -> Days:
     labels = by_label(train, len({sample.label for sample in train}), seed)
     return [[s for rank, own in enumerate(labels) for s in shots(own, (2, 5, 10, 25, 60)[rank % 5], seed)]]
-
-
-def mislabelled(train: list[Sample], seed: int) -> Days:
-    chance, labels, day = random.Random(seed), sorted({sample.label for sample in train}), shots(train, 20, seed)
-    for row in chance.sample(range(len(day)), len(day) // 20):
-        day[row] = day[row]._replace(label=chance.choice([label for label in labels if label != day[row].label]))
-    return [day]
 
 
 def characters(data: Path, seed: int) -> tuple[Days, list[Sample]]:
@@ -75,12 +67,12 @@ STREAMS: dict[str, Stream] = {
     "eurosat": dealt("eurosat.zip"),
     **{f"tiles-{count}-each": tiles(few(count)) for count in (1, 2, 5, 50)},
     "tiles-unequal": tiles(unequal),
-    "tiles-mislabelled": tiles(mislabelled),
+    "tiles-mislabelled": tiles(lambda train, seed: [flipped(shots(train, 20, seed), seed)]),
 }
 
 
 def live(stream: Stream, server: Server, data: Path, seed: int) -> Figures:
-    """Each night is tested on the labels taught so far. A twin that never sleeps is asked about each day's new labels."""
+    """Each night is tested on the labels taught so far. New labels are also put to a twin that never sleeps."""
     days, test = stream(data, seed)
     classifier, twin = server.create(), server.create()
     taught, changes, new_label_gains, seconds, promoted = [], [], [], 0.0, 0

@@ -63,6 +63,14 @@ def shots(samples: list[Sample], count: int, seed: int) -> list[Sample]:
     return [sample for drawn in by_label.values() for sample in drawn[:count]]
 
 
+def flipped(samples: list[Sample], seed: int) -> list[Sample]:
+    """Give 5% of the samples a wrong label."""
+    chance, labels, changed = random.Random(seed), sorted({sample.label for sample in samples}), list(samples)
+    for row in chance.sample(range(len(samples)), len(samples) // 20):
+        changed[row] = samples[row]._replace(label=chance.choice([own for own in labels if own != samples[row].label]))
+    return changed
+
+
 def by_label(samples: list[Sample], day_count: int, seed: int) -> list[list[Sample]]:
     """Deal into days that share no label."""
     labels = sorted({sample.label for sample in samples})

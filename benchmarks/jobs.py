@@ -22,6 +22,7 @@ def inspection(server: Server, data: Path, seed: int) -> Figures:
         figures[f"{case}, day"] = classifier.accuracy(asked)
         classifier.night(seed=seed)
         figures[f"{case}, night"] = classifier.accuracy(asked)
+        figures[f"{case}, good parts"] = classifier.accuracy([sample for sample in test if sample.label == "0"])
     return figures
 
 

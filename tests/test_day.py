@@ -132,7 +132,7 @@ def test_relabelling_merging_and_deleting_count_in_the_next_answer(server):
     labels = {label["name"]: label["id"] for label in server.call("GET", f"{classifier.path}/labels")["items"]}
     assert list(labels) == ["ring", "box", "cross"]
     merged = server.call("PATCH", f"{classifier.path}/labels/{labels['box']}", json={"name": "ring"})
-    assert merged == {"id": labels["ring"], "name": "ring", "sample_count": 5}
+    assert merged == {"id": labels["ring"], "name": "ring", "sample_count": 5, "strictness": None}
     server.call("PATCH", f"{classifier.path}/labels/{labels['ring']}", json={"name": "closed"})
     assert nearest(classifier, samples[1:2]) == [(ids[1], "closed")]
     server.call("DELETE", f"{classifier.path}/labels/{labels['cross']}")

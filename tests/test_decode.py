@@ -1,11 +1,13 @@
 import random
+import struct
+import zlib
 from contextlib import suppress
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 
 from app.encoding.decode import Upload, decode, inspect
 from app.errors import BadInput, NightschoolError, NotAnImage
@@ -45,6 +47,70 @@ def test_transparency_is_white_and_deep_or_printed_colours_are_kept():
     assert difference(saved(PICTURE.convert("CMYK"), "JPEG", quality=95), PICTURE) < 2
     for scale in (4, 16, 257):
         assert difference(saved(Image.fromarray(np.asarray(grey).astype(np.uint16) * scale)), grey) < 1
+
+
+def deep_png(values):
+    """Pillow cannot write 16 bits a colour."""
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+    header = struct.pack(">IIBBBBB", values.shape[1], len(values), 16, 2, 0, 0, 0)
+    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND"]
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def deep_tiff(values, *, deflate):
+    data = zlib.compress(values.astype("<u2").tobytes()) if deflate else values.astype("<u2").tobytes()
+    tags = {256: values.shape[1], 257: len(values), 258: 16, 259: 8 if deflate else 1, 262: 2, 273: 8, 277: 3}
+    entries = [struct.pack("<HHII", tag, 4, 1, value) for tag, value in (tags | {279: len(data)}).items()]
+    return (
+        b"II*\0"
+        + struct.pack("<I", 8 + len(data))
+        + data
+        + struct.pack("<H", len(entries))
+        + b"".join(entries)
+        + bytes(4)
+    )
+
+
+@pytest.mark.parametrize("scale", [4, 16, 64, 256, 257])
+def test_sixteen_bit_colour_is_scaled_by_the_bits_in_use(scale):
+    values = np.asarray(PICTURE).astype(np.uint16) * scale
+    for data in (deep_png(values), deep_tiff(values, deflate=False), deep_tiff(values, deflate=True)):
+        assert difference(data, PICTURE) < 1
+
+
+def test_a_dark_picture_stays_dark_in_sixteen_bits_and_a_colour_key_is_white():
+    dark = PICTURE.point(lambda value: value // 6)
+    assert difference(deep_png(np.asarray(dark).astype(np.uint16) * 257), dark) == 0
+    assert (
+        difference(saved(Image.fromarray(np.asarray(dark.convert("L")).astype(np.uint16) * 257)), dark.convert("L"))
+        == 0
+    )
+    keyed = saved(Image.fromarray(np.full((4, 4), 900, np.uint16)), transparency=900)
+    assert difference(keyed, Image.new("L", (4, 4), 255)) == 0
+
+
+def test_first_frames_progressive_scans_profiles_and_single_pixels():
+
+    for format in ("GIF", "MPO", "TIFF", "WEBP", "PNG"):
+        assert difference(saved(PICTURE, format, save_all=True, append_images=[ImageOps.invert(PICTURE)]), PICTURE) < 3
+    assert difference(saved(PICTURE, "JPEG", progressive=True), PICTURE) < 3
+    assert difference(saved(Image.new("RGB", (1, 1), "red")), Image.new("RGB", (90, 9), "red")) == 0
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = profile.replace(b"rXYZ", b"____").replace(b"bXYZ", b"rXYZ").replace(b"____", b"bXYZ")
+    assert difference(saved(Image.merge("RGB", PICTURE.split()[::-1]), icc_profile=swapped), PICTURE) < 1
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_crop_is_of_the_upright_image(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    stored = PICTURE.resize((960, 640))
+    stored.info["exif"] = exif.tobytes()
+    upright = ImageOps.exif_transpose(stored)
+    part = upright.crop((upright.width // 2, upright.height // 4, upright.width, upright.height * 3 // 4))
+    cropped = decode(Upload("a", saved(stored, "JPEG", exif=exif.tobytes())), 32, [0.5, 0.25, 1, 0.75])
+    assert np.abs(cropped.astype(int) - decode(Upload("b", saved(part)), 32)).mean() < 2
 
 
 @given(st.sampled_from(FORMATS), st.integers(0, 10_000))

@@ -16,7 +16,7 @@ def key_for(server, scope, classifiers=None):
 def scope_needed(method, path):
     if "/admin/" in path or (method != "get" and path.endswith(("/classifiers", "{name}"))):
         return "admin"
-    if method == "post":
+    if method == "post" and not path.endswith("/review"):
         return "predict" if path.endswith("/predict") else "teach"
     return "curate"
 

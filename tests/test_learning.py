@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.learning.adapter import Plain, fit_whitening
-from app.learning.calibration import UNKNOWN_NOVELTY, Calibration, calibrate, fit_scale
+from app.learning.calibration import Calibration, calibrate, fit_scale
 from app.learning.elbo import divergence, draw, reconstruction
 from app.learning.elbo_adapter import ElboAdapter, fit_elbo_adapter
 from app.learning.groups import find_groups
@@ -93,8 +93,8 @@ def test_calibration_is_not_fooled_by_bursts_of_near_duplicates():
     adapter, everyone = fit_whitening(mu, labels), torch.ones(len(mu), dtype=torch.bool)
     calibration = calibrate(adapter, mu, labels, everyone, ~everyone)
     known, strange = (scores(adapter, clusters([50] * 4, 1, centres_seed=c)[0], mu, labels)[1] for c in (0, 1))
-    assert (calibration.novelty(known) > UNKNOWN_NOVELTY).float().mean() < 0.05
-    assert (calibration.novelty(strange) > UNKNOWN_NOVELTY).float().mean() > 0.95
+    assert (calibration.novelty(known) > 0.5).float().mean() < 0.05
+    assert (calibration.novelty(strange) > 0.5).float().mean() > 0.95
     assert calibrate(adapter, mu, labels, ~everyone, everyone) == Calibration()
 
 

@@ -64,12 +64,14 @@ def lessons_of(labels, fresh, templates=None, images=None):
     return Lessons(
         templates=templates,
         labels=labels,
+        keys=torch.arange(len(labels)),
         groups=torch.arange(len(labels)),
         fresh=fresh,
         has_image=everyone,
         all_have_images=True,
         images=lambda rows, size: images[rows],
         unlabelled_images=None,
+        memory=dict,
     )
 
 

@@ -84,9 +84,12 @@ def test_the_gate_rejects_a_night_whose_dreams_lost_their_labels(server):
 def test_without_old_images_sleep_leaves_the_backbone_alone_and_old_templates_stay_true(server):
     classifier, first = server.create(**DINO, keep_images=False), shapes(5)
     ids = classifier.teach(first)
-    assert classifier.night(gate=False, options={"effort": 0.1})["report"]["training"]["plastic_blocks"] > 0
+    assert (
+        classifier.night(method="sleep", gate=False, options={"effort": 0.1})["report"]["training"]["plastic_blocks"]
+        > 0
+    )
     classifier.teach(shapes(5, labels=["triangle"]))
-    assert classifier.night(gate=False)["report"]["training"]["plastic_blocks"] == 0
+    assert classifier.night(method="sleep", gate=False)["report"]["training"]["plastic_blocks"] == 0
     assert_known(classifier, ids, first)
     assert min(answer["neighbors"][0]["similarity"] for answer in classifier.predict(first)) > 0.98
     capture = server.http.post(f"/v1{classifier.path}/predict?capture=true", content=first[0].image)
@@ -242,3 +245,36 @@ def test_a_missed_schedule_runs_once_and_does_not_undo_a_rollback():
         assert "has changed since" in classifier.finish_night(nights()[0]["id"])["reason"]
         assert summary(classifier)["version"] == 0
         assert server.call("GET", f"/admin{classifier.path}/schedule") == schedule
+
+
+def test_swrl_and_sleep_alternate_without_images_and_the_memory_follows_a_rollback(server):
+    classifier, quick = server.create(**DINO, keep_images=False), {"gate": False, "options": {"effort": 0.2}}
+    first = shapes(4, labels=["ring", "box"])
+    ids = classifier.teach(first)
+    assert classifier.night(**quick)["report"]["method"] == "swrl"
+    assert "Teach some more" in classifier.night(**quick)["reason"]
+    classifier.teach(shapes(4, labels=["cross"]))
+    assert classifier.night(method="sleep", gate=False)["state"] == "promoted"
+    classifier.teach(shapes(4, labels=["triangle"]))
+    night = classifier.night(**quick)
+    assert (night["report"]["training"]["ripples"], summary(classifier)["images_held"]) == (16, 0)
+    assert_known(classifier, ids, first)
+    assert classifier.accuracy(shapes(10, start=50, labels=["ring", "box", "cross", "triangle"])) >= 85
+
+    classifier.activate(2)
+    classifier.teach(shapes(1, start=9, labels=["ring"]))
+    for id in ids[1::2]:
+        server.call("DELETE", f"{classifier.path}/samples/{id}")
+    assert classifier.night(**quick)["report"]["training"]["ripples"] == 13
+
+
+def test_swrl_on_pixels_leaves_dreams_that_sleep_can_use(server):
+    classifier, options = server.create(keep_images=False), {"initial_steps": 150, "steps": 150}
+    classifier.teach(letters("OXT", 30))
+    classifier.night(method="swrl", options=options)
+    classifier.teach(letters("L", 30))
+    night = classifier.night(method="swrl", options=options)
+    assert {own["label"] for own in night["report"]["gate"]["labels"]} == set("OXTL")
+    classifier.activate(night["version"])
+    assert classifier.accuracy(letters("OXTL", 25, start=500)) >= 90
+    assert classifier.night(gate=False, options={"steps": 1})["report"]["training"]["dream_fidelity"] > 0.9

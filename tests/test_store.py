@@ -1,8 +1,12 @@
 """Migrations and housekeeping."""
 
+import json
 import os
+import shutil
 import time
+from dataclasses import asdict
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from alembic import command
@@ -29,6 +33,20 @@ def test_the_migrations_match_the_tables(tmp_path):
         command.check(alembic_config(connection))  # raises if a revision is missing
         assert connection.exec_driver_sql("SELECT count(*) FROM samples").scalar() == 0
     store.close()
+
+
+def test_a_data_folder_of_the_first_release_opens_whole_and_answers_as_it_did(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "released/0.1.0.zip", tmp_path)
+    service = Service(Settings(data_dir=tmp_path, backbone="pixels", device="cpu"))
+    found = summarise(service.store, "shapes")
+    assert (found.sample_count, found.images_held, found.label_count, found.settings["promote"]) == (7, 7, 3, "manual")
+    asked = [submit(service.settings, Upload("a", s.image), None, None, None) for s in shapes(1, start=3)]
+    answers = predict(service, "shapes", asked, top_k=5, among=None, capture=False).predictions
+    for answer, then in zip(map(asdict, answers), json.loads((tmp_path / "answers.json").read_text()), strict=True):
+        assert [n["sample_id"] for n in answer["neighbors"]] == [n["sample_id"] for n in then["neighbors"]]
+        assert answer["label"] == then["label"]
+        assert answer["confidence"] == pytest.approx(then["confidence"], abs=1e-3)
+    service.store.close()
 
 
 def test_data_from_a_newer_release_is_refused(tmp_path):

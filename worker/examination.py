@@ -11,7 +11,7 @@ from app.encoding.version_files import VersionFiles
 from app.learning.day import Day, fit_adapter
 from app.learning.matching import score
 from worker import gate
-from worker.methods.contract import Candidate
+from worker.methods.contract import StandIns
 from worker.snapshot import Snapshot
 
 OVERDUE_BUDGETS = 2
@@ -24,9 +24,16 @@ class Outcome:
     findings: dict[str, Any] | None = None
 
 
+@dataclass(frozen=True)
+class Contender:
+    files: VersionFiles
+    templates: Tensor  # of the snapshot's rows
+    pixels: Callable[[list[str], int], Tensor]  # sample ids and a size, under this version's crop
+
+
 class Examination:
-    def __init__(self, snapshot: Snapshot, pixels: Callable[[list[str], int], Tensor]) -> None:
-        self._snapshot, self._pixels = snapshot, pixels
+    def __init__(self, snapshot: Snapshot, k: int | None) -> None:
+        self._snapshot, self._k = snapshot, k
 
     def _exam(self, asked: Tensor) -> gate.Exam:
         labels = self._snapshot.labels[asked]
@@ -46,30 +53,32 @@ class Examination:
 
     def judge(
         self,
-        active: VersionFiles,
-        files: VersionFiles,
-        candidate: Candidate,
-        templates: Tensor,
+        active: Contender,
+        candidate: Contender,
+        stand_ins: Callable[[Tensor, Tensor], StandIns] | None,
         *,
         rebuild: bool,
         budget: int,
     ) -> Outcome:
-        """`files` and `templates` are the candidate's."""
         if self.shortfall():
             return Outcome(True, "A first training or a rebuild needs no comparison, and too few samples allow one.")
         snapshot = self._snapshot
-        asked, before, after = snapshot.held_out.clone(), snapshot.templates[:, 0].clone(), templates[:, 0].clone()
+        asked, before, after = (
+            snapshot.held_out.clone(),
+            active.templates[:, 0].clone(),
+            candidate.templates[:, 0].clone(),
+        )
         erased = (asked & ~snapshot.has_image).nonzero()[:, 0]
-        if candidate.stand_ins and len(erased):
+        if stand_ins and len(erased):
             # Both versions get the same stand-ins, or what a stand-in loses would count against the candidate alone.
-            made = candidate.stand_ins(snapshot.templates[erased].float(), snapshot.labels[erased])
+            made = stand_ins(snapshot.templates[erased].float(), snapshot.labels[erased])
             rows = erased[made.rows]
             asked[erased] = False
             asked[rows], before[rows], after[rows] = True, made.active.half(), made.candidate.half()
         verdict = gate.judge(
             self._exam(asked),
-            self._scores(active, snapshot.templates, snapshot.fresh, before[asked]),
-            self._scores(files, templates, torch.zeros_like(snapshot.fresh), after[asked]),
+            self._scores(active, snapshot.fresh, before[asked]),
+            self._scores(candidate, torch.zeros_like(snapshot.fresh), after[asked]),
             rebuild=rebuild,
             overdue=int(snapshot.labels.bincount().max()) > OVERDUE_BUDGETS * budget,
         )
@@ -79,17 +88,17 @@ class Examination:
         ]
         return Outcome(verdict.passed, verdict.reason, verdict.report | {"labels": labels})
 
-    def _scores(self, files: VersionFiles, templates: Tensor, fresh: Tensor, queries: Tensor) -> Tensor:
+    def _scores(self, version: Contender, fresh: Tensor, queries: Tensor) -> Tensor:
         """Score queries as the day would, against a support set that lacks the held-out rows."""
-        snapshot = self._snapshot
+        snapshot, files = self._snapshot, version.files
         rows = (snapshot.kept & ~snapshot.held_out).nonzero()[:, 0]
         day = Day(
-            mu=templates[rows, 0],
+            mu=version.templates[rows, 0],
             labels=snapshot.labels[rows],
             fresh=fresh[rows],
             has_image=snapshot.has_image[rows],
-            images=lambda chosen: self._pixels(snapshot.ids_of(rows[chosen]), files.description["input_size"]),
+            images=lambda chosen: version.pixels(snapshot.ids_of(rows[chosen]), files.description["input_size"]),
             network=files.load_network,
         )
-        adapter = fit_adapter(files.description["adapter"], day)
+        adapter = fit_adapter(files.description["adapter"], day, self._k)
         return score(adapter, queries, day.mu, day.labels, day.fresh, label_count=len(snapshot.label_names))[0]

@@ -5,27 +5,31 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 
 import sqlalchemy as sa
 import torch
 from torch import Tensor
 
 from app.encoding.bases import ensure_base
+from app.encoding.crop import WHOLE
 from app.encoding.encoder import Encoder, pack
 from app.encoding.hardware import Hardware, peak_megabytes
 from app.encoding.stored import encode_missing, read_pixels, read_uploads
 from app.encoding.version_files import VersionFiles, read_version
 from app.errors import NightschoolError
 from app.learning.pixels import RawPixels
+from app.learning.recipes import AnySwrlOptions
 from app.operations.nights import NightRequest, refuse_rebuild_without_images
 from app.settings import Settings
 from app.store.database import Store
 from app.store.queries import active_version, needs_template, reread_classifier
 from app.store.tables import NightState, nights, samples
-from worker.examination import Examination, Outcome
+from worker.examination import Contender, Examination, Outcome
 from worker.housekeeping import prune_versions
 from worker.methods.contract import Candidate, Lessons, Run
 from worker.methods.sleep import sleep
+from worker.methods.swrl.night import swrl
 from worker.publish import conclude, write_candidate, write_templates
 from worker.queue import Attempt, Superseded
 from worker.snapshot import Snapshot, store_roles, take_snapshot
@@ -79,9 +83,13 @@ class Night:
             store.blobs.root / self.active.folder, self.active.manifest_sha256
         )
         backbone = self.request.backbone or self.active.backbone
-        self.options = self.request.method_options(backbone)
+        self.options = self.request.method_options(backbone, keep_images=self.classifier.keep_images)
+        self.method = "swrl" if isinstance(self.options, AnySwrlOptions) else "sleep"
         if self.request.is_rebuild:
             self.start = ensure_base(store.blobs, backbone, self.classifier.settings["input_size"])
+        crop = self.request.crop or self.active.crop
+        self.crop = None if crop == WHOLE else crop
+        self._read = partial(read_pixels, store, self.hardware, self.classifier.id)
         self.is_initial = self.start.manifest["kind"] == RawPixels.kind
 
     def run(self) -> NightState:
@@ -89,7 +97,7 @@ class Night:
         snapshot = self._snapshot()
         candidate = self._train(snapshot)
         source = self.start.manifest["source"]
-        version, files = write_candidate(self.store, self.attempt, candidate.network, source, snapshot.change)
+        version, files = write_candidate(self.store, self.attempt, candidate, source, snapshot.change, self.crop)
         encoder = Encoder(files, self.hardware)
         templates = self._templates(snapshot, candidate, encoder)
         outcome = self._judge(snapshot, candidate, files, templates)
@@ -98,7 +106,7 @@ class Night:
         encode_missing(self.store, version, encoder)
         report = {
             "request": self.request.model_dump(),
-            "method": "sleep",
+            "method": self.method,
             "options": asdict(self.options),
             "device": self.hardware.name,
             "from_version": self.active.number,
@@ -135,7 +143,7 @@ class Night:
             judged = connection.scalar(sa.select(nights.c.id).where(*same, nights.c.state.in_(JUDGED)).limit(1))
             if self.attempt.night.due_at is not None and judged is not None:
                 raise Skipped(f"No labelled sample has changed since night {judged}.")
-            self.attempt.update(connection, method="sleep", snapshot_hash=snapshot.content_hash)
+            self.attempt.update(connection, method=self.method, snapshot_hash=snapshot.content_hash)
             store_roles(connection, snapshot)
         return snapshot
 
@@ -154,8 +162,10 @@ class Night:
                 )
         elif len(snapshot.label_names) < 2:
             raise Skipped("A night needs two labels to tell apart. Teach samples of another label.")
-        elif self.request.gate and (shortfall := Examination(snapshot, self._pixels).shortfall()):
+        elif self.request.gate and (shortfall := self._examination(snapshot).shortfall()):
             raise Skipped(shortfall)
+        elif self.method == "swrl" and not (snapshot.fresh & snapshot.has_image & ~snapshot.held_out).any():
+            raise Skipped("SWRL learns only from images taught since the active version's night. Teach some more.")
 
     def _train(self, snapshot: Snapshot) -> Candidate:
         rows = (~snapshot.held_out).nonzero()[:, 0]
@@ -164,18 +174,22 @@ class Night:
         if not teachable:
             return Candidate(network=network)  # a rebuild with nothing to learn
         templates = snapshot.templates[rows]
-        if self.start.folder != self.active_files.folder and len(rows):
+        if (self.start.folder, self.crop or WHOLE) != (self.active_files.folder, self.active.crop or WHOLE) and len(
+            rows
+        ):
             templates = self._encode(Encoder(self.start, self.hardware), snapshot.ids_of(rows), lambda _: 0.0)
         first_night = self.request.is_rebuild or self.active.number == 0
         lessons = Lessons(
             templates=templates.float(),
             labels=snapshot.labels[rows].unique(return_inverse=True)[1],
+            keys=torch.tensor([int(id[-15:], 16) for id in snapshot.ids_of(rows)], dtype=torch.long),
             groups=snapshot.groups[rows],
             fresh=snapshot.fresh[rows] | first_night,
             has_image=snapshot.has_image[rows],
             all_have_images=bool(snapshot.has_image.all()),
             images=lambda chosen, size: self._pixels(snapshot.ids_of(rows[chosen]), size),
             unlabelled_images=lambda size: self._pixels(snapshot.unlabelled_ids, size),
+            memory=self.start.load_memory,
         )
         run = Run(
             device=self.hardware.device,
@@ -185,7 +199,10 @@ class Night:
             first_night=first_night,
             progress=lambda fraction: self.attempt.progress(TRAINED * fraction),
         )
-        candidate = sleep(network, lessons, self.options, run)
+        if isinstance(self.options, AnySwrlOptions):
+            candidate = swrl(network, lessons, self.options, run)
+        else:
+            candidate = sleep(network, lessons, self.options, run)
         if not all(weights.isfinite().all() for weights in candidate.network.parameters()):
             raise NightschoolError("Training diverged. Lower `learning_rate`. The active version is unchanged.")
         return candidate
@@ -208,24 +225,26 @@ class Night:
             raise NightschoolError("The candidate's templates are not finite. The active version is unchanged.")
         if not self.request.gate:
             return Outcome(True, "The gate was turned off.")
-        outcome = Examination(snapshot, self._pixels).judge(
-            self.active_files,
-            files,
-            candidate,
-            templates,
+        outcome = self._examination(snapshot).judge(
+            Contender(self.active_files, snapshot.templates, partial(self._read, crop=self.active.crop)),
+            Contender(files, templates, self._pixels),
+            candidate.stand_ins,
             rebuild=self.request.is_rebuild,
             budget=self.settings.templates_per_label,
         )
         return outcome if candidate.doubt is None else Outcome(False, candidate.doubt, outcome.findings)
 
+    def _examination(self, snapshot: Snapshot) -> Examination:
+        return Examination(snapshot, self.classifier.settings["k"])
+
     def _pixels(self, sample_ids: list[str], size: int) -> Tensor:
-        return read_pixels(self.store, self.hardware, self.classifier.id, sample_ids, size)
+        return self._read(sample_ids, size, self.crop)
 
     def _encode(self, encoder: Encoder, sample_ids: list[str], progress: Callable[[float], float]) -> Tensor:
         """A sample that was deleted meanwhile gets zeros, which are never stored."""
         encoded: dict[str, Tensor] = {}
         for uploads in read_uploads(self.store, self.classifier.id, sample_ids):
-            encoded |= zip(uploads, encoder.encode(list(uploads.values())), strict=True)
+            encoded |= zip(uploads, encoder.encode(list(uploads.values()), self.crop), strict=True)
             self.attempt.progress(progress(len(encoded) / len(sample_ids)))
         blank = torch.zeros(2, len(encoder.files.manifest["probe"]), dtype=torch.float16)
         return torch.stack([encoded.get(sample_id, blank) for sample_id in sample_ids])

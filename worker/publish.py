@@ -4,24 +4,32 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
+from app.encoding.crop import Crop
 from app.encoding.version_files import VersionFiles, write_version
-from app.learning.network import Network
 from app.operations.activation import switch_to
 from app.store.database import Store
 from app.store.queries import add_templates, get_version, reread_classifier
 from app.store.tables import NightState, Row, classifiers, new_id, versions
 from worker.examination import Outcome
+from worker.methods.contract import Candidate
 from worker.queue import Attempt, Superseded
 
 TEMPLATES_AT_ONCE = 1000  # short transactions, so that teaching never waits long for the lock
 
 
 def write_candidate(
-    store: Store, attempt: Attempt, network: Network, source: dict[str, str], snapshot_change: int
+    store: Store,
+    attempt: Attempt,
+    candidate: Candidate,
+    source: dict[str, str],
+    snapshot_change: int,
+    crop: Crop | None,
 ) -> tuple[Row, VersionFiles]:
     """Write the files in a folder of this attempt alone. The row has no number yet, so nothing can serve it."""
     night, version_id = attempt.night, new_id()
-    files = write_version(store.blobs.version_folder(night.classifier_id, version_id), network, source)
+    files = write_version(
+        store.blobs.version_folder(night.classifier_id, version_id), candidate.network, source, candidate.memory
+    )
     added = versions.insert().values(
         id=version_id,
         classifier_id=night.classifier_id,
@@ -30,6 +38,7 @@ def write_candidate(
         folder=store.blobs.key_of(files.folder),
         manifest_sha256=files.manifest_sha256,
         snapshot_change=snapshot_change,
+        crop=crop,
     )
     with store.write() as connection:
         reread_classifier(connection, night.classifier_id)

@@ -28,6 +28,9 @@ class Classifier(Reply):
     images_held: int
     keep_images: bool
     input_size: int | None
+    crop: list[float] | None
+    strictness: float
+    k: int | None
     promote: str
     created_at: datetime
 

@@ -1,9 +1,11 @@
 """Routes for labels."""
 
 from fastapi import APIRouter
+from pydantic import Field
 
 from app.api.dependencies import Body, Reply, ThePaging, TheService, needs
 from app.operations import labels
+from app.operations.classifiers import Strictness
 from app.operations.keys import Scope
 from app.operations.text import clean_label
 from app.store.queries import Page
@@ -15,10 +17,12 @@ class Label(Reply):
     id: str
     name: str
     sample_count: int
+    strictness: float | None
 
 
-class Renaming(Body):
-    name: str
+class LabelChanges(Body):
+    name: str = Field("", description="The name of another label merges this one into it.")
+    strictness: Strictness | None = Field(None, description="With null, the classifier's applies.")
 
 
 @router.get("")
@@ -27,9 +31,11 @@ def list_labels(name: str, service: TheService, paging: ThePaging) -> Page[Label
 
 
 @router.patch("/{id}")
-def rename_label(name: str, id: str, body: Renaming, service: TheService) -> Label:
-    new_name = clean_label(body.name, service.settings.max_label_characters)
-    return Label.model_validate(labels.rename_label(service.store, name, id, new_name))
+def change_label(name: str, id: str, body: LabelChanges, service: TheService) -> Label:
+    changes = body.model_dump(exclude_unset=True)
+    if "name" in changes:
+        changes["name"] = clean_label(body.name, service.settings.max_label_characters)
+    return Label.model_validate(labels.change_label(service.store, name, id, changes))
 
 
 @router.delete("/{id}", status_code=204)

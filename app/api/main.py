@@ -5,7 +5,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
-from app.api import classifiers, keys, labels, nights, predictions, problems, samples, schedules, versions
+from app.api import classifiers, insight, keys, labels, nights, predictions, problems, samples, schedules, versions
 from app.api.guard import DOCS_ASSETS, Guard
 from app.service import Service
 
@@ -21,7 +21,7 @@ def create_api(service: Service, admin_key: str) -> FastAPI:
     api.state.service = service
     api.add_middleware(Guard, service=service, admin_key=admin_key)
     problems.install(api)
-    for resource in (predictions, samples, classifiers, labels, nights, schedules, versions, keys):
+    for resource in (predictions, samples, classifiers, labels, insight, nights, schedules, versions, keys):
         api.include_router(resource.router)
 
     @api.get("/healthz", tags=["health"])

@@ -3,10 +3,11 @@
 from datetime import datetime
 from typing import Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Depends, Response
 
 from app.api.bodies import OPENAPI_BODY, Submissions
 from app.api.dependencies import Body, Reply, TheCaller, ThePaging, TheService, needs
+from app.api.filters import TheFilter, refuse_other_parameters
 from app.operations import samples
 from app.operations.keys import Scope
 from app.operations.teach import OnConflict, Taught, teach
@@ -33,6 +34,10 @@ class Sample(Reply):
     created_at: datetime
 
 
+class Count(Reply):
+    count: int
+
+
 class Relabelling(Body):
     label: str | None
 
@@ -52,17 +57,18 @@ def add_samples(
 
 
 @router.get("", dependencies=needs(Scope.CURATE))
-def list_samples(
-    name: str,
-    service: TheService,
-    paging: ThePaging,
-    label: str | None = None,
-    labelled: bool | None = None,
-    external_id: str | None = None,
-) -> Page[Sample]:
-    label = _label(service, label)
-    page = samples.list_samples(service.store, name, paging, label=label, labelled=labelled, external_id=external_id)
-    return page.map(Sample.model_validate)
+def list_samples(name: str, service: TheService, which: TheFilter, paging: ThePaging) -> Page[Sample]:
+    return samples.list_samples(service.store, name, which, paging).map(Sample.model_validate)
+
+
+@router.patch("", dependencies=[*needs(Scope.CURATE), Depends(refuse_other_parameters)])
+def relabel_samples(name: str, body: Relabelling, service: TheService, which: TheFilter) -> Count:
+    return Count(count=samples.relabel_matching(service.store, name, which, _label(service, body.label)))
+
+
+@router.delete("", dependencies=[*needs(Scope.CURATE), Depends(refuse_other_parameters)])
+def delete_samples(name: str, service: TheService, which: TheFilter) -> Count:
+    return Count(count=samples.delete_matching(service.store, name, which))
 
 
 @router.get("/{id}", dependencies=needs(Scope.CURATE))
@@ -80,9 +86,10 @@ def get_image(name: str, id: str, service: TheService) -> Response:
 
 @router.patch("/{id}", dependencies=needs(Scope.CURATE))
 def relabel_sample(name: str, id: str, body: Relabelling, service: TheService) -> Sample:
-    return Sample.model_validate(samples.relabel(service.store, name, id, _label(service, body.label)))
+    samples.relabel_each(service.store, name, {id: _label(service, body.label)})
+    return get_sample(name, id, service)
 
 
 @router.delete("/{id}", status_code=204, dependencies=needs(Scope.CURATE))
 def delete_sample(name: str, id: str, service: TheService) -> None:
-    samples.delete_sample(service.store, name, id)
+    samples.delete_matching(service.store, name, samples.Filter(ids=[get_sample(name, id, service).id]))

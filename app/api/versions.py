@@ -3,20 +3,23 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Path
+from fastapi import APIRouter, Path, Response
 
 from app.api.dependencies import Reply, ThePaging, TheService, needs
 from app.operations import versions
+from app.operations.export import export_version
 from app.operations.keys import Scope
 from app.store.queries import Page
 
 router = APIRouter(prefix="/v1/admin/classifiers/{name}/versions", tags=["versions"], dependencies=needs(Scope.ADMIN))
+Number = Annotated[int, Path(ge=0, lt=2**31)]
 
 
 class Version(Reply):
     number: int
     active: bool
     backbone: str
+    crop: list[float] | None
     night_id: str | None
     reason: str | None
     report: dict[str, Any] | None
@@ -30,5 +33,10 @@ def list_versions(name: str, service: TheService, paging: ThePaging) -> Page[Ver
 
 
 @router.post("/{number}/activate")
-def activate_version(name: str, number: Annotated[int, Path(ge=0, lt=2**31)], service: TheService) -> Version:
+def activate_version(name: str, number: Number, service: TheService) -> Version:
     return Version.model_validate(versions.activate(service, name, number))
+
+
+@router.get("/{number}/onnx", response_class=Response)
+def export_as_onnx(name: str, number: Number, service: TheService) -> Response:
+    return Response(export_version(service, name, number), media_type="application/octet-stream")

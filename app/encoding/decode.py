@@ -1,13 +1,16 @@
 """The one image decoder: teaching, predicting and training all see the same pixels."""
 
 import io
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageFile, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
+from app.encoding.crop import WHOLE, Crop
+from app.encoding.depth import deep_colour, deep_grey, has_deep_colour
 from app.errors import BadInput, NotAnImage, TooLarge
 
 register_heif_opener()
@@ -46,20 +49,27 @@ def inspect(upload: Upload, *, max_megapixels: float) -> str:
     return "image/jpeg" if image.format == "MPO" else Image.MIME[str(image.format)]
 
 
-def decode(upload: Upload, size: int) -> Pixels:
-    """Return the first frame as RGB [size, size, 3]: upright, in sRGB, on white, and stretched rather than cropped."""
-    image: Image.Image = _open(upload)
+def decode(upload: Upload, size: int, crop: Crop | None = None) -> Pixels:
+    """Return the first frame, or its `crop`, as RGB [size, size, 3]: upright, in sRGB, on white, and stretched."""
+    file = _open(upload)
     try:
-        image.draft(None, (2 * size, 2 * size))  # JPEG decodes at a fraction of its size much faster
-        image.load()  # before the orientation is read: TIFF's reader applies it, and removes the tag
-        turn, profile = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1)), image.info.get("icc_profile")
-        image = _on_white(_eight_bits(image)).resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3)
+        needed = math.ceil(2 * size / (min(crop[2] - crop[0], crop[3] - crop[1]) if crop else 1))
+        file.draft(None, (needed, needed))  # JPEG decodes at a fraction of its size much faster
+        is_deep = has_deep_colour(file)
+        file.load()  # before the orientation is read: TIFF's reader applies it, and removes the tag
+        turn, profile = UPRIGHT.get(file.getexif().get(ExifTags.Base.Orientation, 1)), file.info.get("icc_profile")
+        image = deep_colour(file, lambda: _open(upload)) if is_deep else file
+        image = _on_white(deep_grey(image) if image.mode.startswith(("I", "F")) else image)
+        if crop and turn is not None:
+            image, turn = image.transpose(turn), None
+        left, top, right, bottom = (share * side for share, side in zip(crop or WHOLE, 2 * image.size, strict=True))
+        image = image.resize((size, size), Image.Resampling.BICUBIC, (left, top, right, bottom), reducing_gap=3)
     except Exception as error:  # Pillow's readers raise almost any type on a damaged file
         raise _damaged(upload, error) from error
     return np.array(_in_srgb(image if turn is None else image.transpose(turn), profile))
 
 
-def _open(upload: Upload) -> Image.Image:
+def _open(upload: Upload) -> ImageFile.ImageFile:
     if not upload.data:
         raise NotAnImage(f"{upload.name} is empty. Send the bytes of an image.")
     try:
@@ -74,19 +84,11 @@ def _damaged(upload: Upload, error: Exception) -> BadInput:
     return BadInput(f"{upload.name} is truncated or damaged ({error}). Save or send it again.")
 
 
-def _eight_bits(image: Image.Image) -> Image.Image:
-    """Scale deep greys by the bits in use, since sensors save 10 or 12 bits in a file of 16."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0).clip(min=0)
-    peak = float(values.max())
-    white = 1.0 if image.mode == "F" and peak <= 1 else 2 ** max(8, int(peak).bit_length()) - 1
-    return Image.fromarray((values * (255 / white)).round().astype(np.uint8))
-
-
 def _on_white(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+        image, page = image if image.mode == "RGBA" else image.convert("RGBA"), Image.new("RGB", image.size, "white")
+        page.paste(image, mask=image)
+        return page
     return image if image.mode in ("RGB", "L", "CMYK") else image.convert("RGB")
 
 

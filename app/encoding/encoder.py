@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from app.encoding.crop import Crop
 from app.encoding.decode import Upload, decode
 from app.encoding.hardware import Hardware
 from app.encoding.runtimes import compile_network
@@ -24,9 +25,9 @@ class Encoder:
         probe = probe_image(self.input_size)[0].numpy()
         files.check_probe(self._runtime([lambda: probe] * hardware.threads)[0])  # once a thread, to warm each
 
-    def encode(self, uploads: Sequence[Upload]) -> Tensor:
+    def encode(self, uploads: Sequence[Upload], crop: Crop | None) -> Tensor:
         """Return float16 templates [uploads, 2, width]: rounded as stored, so that a restart changes nothing."""
-        return self._runtime([partial(decode, upload, self.input_size) for upload in uploads]).half()
+        return self._runtime([partial(decode, upload, self.input_size, crop) for upload in uploads]).half()
 
 
 def pack(template: Tensor) -> bytes:

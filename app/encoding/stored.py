@@ -7,6 +7,7 @@ import sqlalchemy as sa
 import torch
 from torch import Tensor
 
+from app.encoding.crop import Crop
 from app.encoding.decode import Pixels, Upload, decode
 from app.encoding.encoder import Encoder, pack
 from app.encoding.hardware import Hardware
@@ -25,14 +26,16 @@ def read_uploads(store: Store, classifier_id: str, sample_ids: Sequence[str]) ->
             yield uploads
 
 
-def read_pixels(store: Store, hardware: Hardware, classifier_id: str, sample_ids: Sequence[str], size: int) -> Tensor:
+def read_pixels(
+    store: Store, hardware: Hardware, classifier_id: str, sample_ids: Sequence[str], size: int, crop: Crop | None
+) -> Tensor:
     """Return uint8 [samples, size, size, 3]. An image deleted meanwhile is blank, so that the rows stay aligned."""
     pixels = np.zeros((len(sample_ids), size, size, 3), np.uint8)
 
     def fill(job: tuple[Pixels, str]) -> None:
         target, sample_id = job
         if (data := store.blobs.read_image(classifier_id, sample_id)) is not None:
-            target[:] = decode(Upload(f"Sample {sample_id}", data), size)
+            target[:] = decode(Upload(f"Sample {sample_id}", data), size, crop)
 
     hardware.map(fill, zip(pixels, sample_ids, strict=True))
     return torch.from_numpy(pixels)
@@ -45,7 +48,11 @@ def encode_missing(store: Store, version: Row, encoder: Encoder, *, after_change
             needs_template(version), samples.c.has_image, samples.c.change > after_change
         )
         missing = connection.scalars(query).all()
-    for uploads in read_uploads(store, version.classifier_id, missing):
-        encoded = encoder.encode(list(uploads.values()))
+    encode_stored(store, version, encoder, missing)
+
+
+def encode_stored(store: Store, version: Row, encoder: Encoder, sample_ids: Sequence[str]) -> None:
+    for uploads in read_uploads(store, version.classifier_id, sample_ids):
+        encoded = encoder.encode(list(uploads.values()), version.crop)
         with store.write() as connection:
             add_templates(connection, version.id, dict(zip(uploads, map(pack, encoded), strict=True)))

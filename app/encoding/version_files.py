@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from app.errors import Unavailable
@@ -18,6 +19,7 @@ from app.store.blobs import make_folder, sync
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+MEMORY = "memory.safetensors"
 PROBE_SIMILARITY = 0.98
 KINDS: tuple[type[Network], ...] = (PretrainedNetwork, RawPixels, ConvolutionalVae)
 
@@ -51,6 +53,9 @@ class VersionFiles:
         with MODEL_LOCK:
             return kind.load(self.folder, self.description)
 
+    def load_memory(self) -> dict[str, Tensor]:
+        return load_file(self.folder / MEMORY) if MEMORY in self.manifest["files"] else {}
+
     def check_probe(self, template: Tensor) -> None:
         similarity = float(torch.cosine_similarity(template[0].float(), torch.tensor(self.manifest["probe"]), dim=0))
         if not similarity >= PROBE_SIMILARITY:
@@ -60,11 +65,15 @@ class VersionFiles:
             )
 
 
-def write_version(folder: Path, network: Network, source: dict[str, str]) -> VersionFiles:
-    """Write a network durably. `source` says which pretrained weights it comes from."""
+def write_version(
+    folder: Path, network: Network, source: dict[str, str], memory: dict[str, Tensor] | None = None
+) -> VersionFiles:
+    """Write durably. `source` names the pretrained weights, and `memory` is what a night leaves for later ones."""
     make_folder(folder)
     network = network.cpu().eval()
     network.save(folder)
+    if memory:
+        save_file(memory, folder / MEMORY)
     with torch.no_grad():
         probe = network(probe_image(network.input_size))[0, 0]
     manifest = {

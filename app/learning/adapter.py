@@ -11,6 +11,7 @@ from torch.nn.functional import normalize
 from app.learning.rows import label_means, spread_evenly
 
 COVARIANCE_ROWS_PER_LABEL = 100
+FEW_COVARIANCE_ROWS = 20
 COVARIANCE_ROWS = 8000
 LEAST_SHRINKAGE = 0.05
 PRIOR_ROWS_PER_DIMENSION = 0.15
@@ -28,6 +29,8 @@ def split_length(vectors: Tensor) -> Adapted:
 class Adapter(ABC):
     prototype_weight: ClassVar[float] = 0.0  # the prototype's share of a label's score, beside the nearest template's
 
+    voters = 0  # if above 0, this many nearest templates vote instead
+
     @abstractmethod
     def queries(self, mu: Tensor) -> Adapted: ...
 
@@ -39,9 +42,16 @@ class Adapter(ABC):
         """Fit on a subset, so that the other rows can be scored as strangers. Needed only where labels are read."""
         return self
 
+    def portable(self) -> "Adapter":
+        """Return the same map in operations that ONNX has."""
+        return self
 
+
+@dataclass(frozen=True)
 class Plain(Adapter):
-    """No adapter: cosine nearest neighbour on the encoder's output."""
+    """No adapter: cosine nearest neighbours on the encoder's output."""
+
+    voters: int = 0
 
     def queries(self, mu: Tensor) -> Adapted:
         return split_length(normalize(mu.float(), dim=1))
@@ -54,11 +64,23 @@ class Whitening(Adapter):
     factor: Tensor  # [width, width], the covariance's lower Cholesky factor
 
     def queries(self, mu: Tensor) -> Adapted:
-        centred = normalize(mu.float(), dim=1) - self.centre
-        return split_length(torch.linalg.solve_triangular(self.factor, centred.T, upper=False).T)
+        return split_length(self._whiten(normalize(mu.float(), dim=1) - self.centre))
+
+    def _whiten(self, centred: Tensor) -> Tensor:
+        return torch.linalg.solve_triangular(self.factor, centred.T, upper=False).T
+
+    def portable(self) -> Adapter:
+        return InvertedWhitening(self.centre, self._whiten(torch.eye(len(self.centre))))
 
     def refit(self, mu: Tensor, labels: Tensor) -> Adapter:
         return fit_whitening(mu, labels)
+
+
+class InvertedWhitening(Whitening):
+    """`factor` is the whitening matrix itself."""
+
+    def _whiten(self, centred: Tensor) -> Tensor:
+        return centred @ self.factor
 
 
 def fit_whitening(mu: Tensor, labels: Tensor) -> Whitening:
@@ -69,7 +91,8 @@ def fit_whitening(mu: Tensor, labels: Tensor) -> Whitening:
     """
     present, labels = labels.unique(return_inverse=True)
     label_count, width = len(present), mu.shape[1]
-    rows = spread_evenly(labels, min(COVARIANCE_ROWS_PER_LABEL, max(3, COVARIANCE_ROWS // label_count)))
+    fair = max(FEW_COVARIANCE_ROWS, 2 * int(labels.bincount().median()))
+    rows = spread_evenly(labels, min(fair, COVARIANCE_ROWS_PER_LABEL, max(3, COVARIANCE_ROWS // label_count)))
     units, labels = normalize(mu[rows].float(), dim=1), labels[rows]
     means = label_means(units, labels, label_count)
     # The mean of one or two labels lies among their samples, which would leave only noise to compare.

@@ -36,10 +36,10 @@ class Backbone(nn.Module, ABC):
         """On a CPU, fused attention's backward pass alone takes a third of a training step."""
         self.model.set_attn_implementation("eager")
 
-    def features(self, hidden: Tensor) -> Tensor:
-        """Run the blocks on the stem's output, and join the pooled parts as [batch, width]."""
-        parts = []
-        for count, block in enumerate(self.blocks, start=1):
+    def features(self, hidden: Tensor, *, after: int = 0) -> Tensor:
+        """Join the pooled parts as [batch, width], from the output of the stem or of up to `taps[0]` blocks."""
+        parts = self.pool(hidden) if after in self.taps else []
+        for count, block in enumerate(self.blocks[after:], start=after + 1):
             hidden = block(hidden)
             if count in self.taps:
                 parts += self.pool(hidden)

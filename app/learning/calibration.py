@@ -7,19 +7,17 @@ import torch
 from torch import Tensor
 
 from app.learning.adapter import Adapter
-from app.learning.groups import find_groups
-from app.learning.matching import score
-from app.learning.rows import rows_by_label, spread_evenly
+from app.learning.left_out import leave_out
+from app.learning.rows import spread_evenly
 
 PRIOR_SCALE = 20.0
 PRIOR_DISTANCE = 0.8
 PRIOR_ROWS = 3  # how many left-out rows the priors are worth
 LABEL_NOISE = 0.02
 DISTANCE_MARGIN = 1.75  # over the 95th percentile: tomorrow's photos differ more from today's than those do among them
-FOLDS = 4
+MOST_MARGIN = 0.15  # where a label's own samples are far apart, strangers are not much further
 ENOUGH_ROWS = 300
 MOST_ROWS = 4000
-UNKNOWN_NOVELTY = 0.5
 
 
 @dataclass(frozen=True)
@@ -27,9 +25,9 @@ class Calibration:
     scale: float = PRIOR_SCALE  # the inverse of the softmax's temperature
     unknown_distance: float = PRIOR_DISTANCE
 
-    def novelty(self, distance: float) -> float:
-        """Return 0 for a taught image, UNKNOWN_NOVELTY at the threshold, and towards 1 beyond it."""
-        return distance**2 / (distance**2 + self.unknown_distance**2)
+    def novelty(self, distances: Tensor) -> Tensor:
+        """Return 0 for a taught image, a half at the usual threshold, and towards 1 beyond it."""
+        return distances**2 / (distances**2 + self.unknown_distance**2)
 
 
 def log_losses(scores: Tensor, labels: Tensor, scale: float) -> Tensor:
@@ -55,23 +53,15 @@ def calibrate(adapter: Adapter, mu: Tensor, labels: Tensor, fresh: Tensor, train
     """
     present, labels = labels.unique(return_inverse=True)
     rows = spread_evenly(labels, min(200, max(3, MOST_ROWS // len(present))))
-    mu, labels, fresh, trained = mu[rows], labels[rows], fresh[rows], trained[rows]
-    groups, folds = find_groups(mu, labels), torch.full_like(labels, -1)
-    for own in rows_by_label(labels):
-        distinct, order = groups[own].unique(return_inverse=True)
-        if len(distinct) > 1:
-            folds[own] = order % FOLDS
-    parts: list[tuple[Tensor, Tensor, Tensor]] = []
-    for fold in range(FOLDS):
-        out = (folds == fold) & ~trained
-        if out.any() and sum(len(part[0]) for part in parts) < ENOUGH_ROWS:
-            kept = ~torch.isin(groups, groups[out])
-            fitted = adapter.refit(mu[kept], labels[kept])
-            found = score(fitted, mu[out], mu[kept], labels[kept], fresh[kept], label_count=len(present))
-            parts.append((labels[out], *found))
+    labels, parts = labels[rows], []
+    for fold in leave_out(adapter, mu[rows], labels, fresh[rows], ~trained[rows]):
+        parts.append((labels[fold.rows], fold.scores, fold.distances))
+        if sum(len(part[0]) for part in parts) >= ENOUGH_ROWS:
+            break
     if not parts:
         return Calibration()
     truth, scores, distances = map(torch.cat, zip(*parts, strict=True))
-    measured = max(1e-4, DISTANCE_MARGIN * float(distances.quantile(0.95)))
+    usual = float(distances.quantile(0.95))
+    measured = max(1e-4, min(DISTANCE_MARGIN * usual, usual + MOST_MARGIN))
     trust = len(distances) / (len(distances) + PRIOR_ROWS)
     return Calibration(fit_scale(scores, truth), measured**trust * PRIOR_DISTANCE ** (1 - trust))

@@ -24,8 +24,10 @@ class Day:
     network: Callable[[], Network]  # loaded on demand, since the closed form does not need it
 
 
-def fit_adapter(name: str, day: Day) -> Adapter:
-    """Fit the adapter that a network's description names. The result depends on the arguments alone."""
+def fit_adapter(name: str, day: Day, k: int | None) -> Adapter:
+    """Fit the adapter that a network's description names, or none for plain kNN. It depends on the arguments alone."""
+    if k is not None:
+        return Plain(voters=k)
     if name == "whitening":
         return fit_whitening(day.mu, day.labels)
     if name == "elbo":

@@ -52,6 +52,32 @@ class PixelsOptions(Options):
     margin: float = _between(50, 0, 10_000)
 
 
+@dataclass(frozen=True, kw_only=True)
+class SwrlOptions(Options):
+    """What SWRL adds to the options of its kind of network."""
+
+    preview: bool = True
+    hippocampus: bool = True
+    integration: Literal["learned", "constant", "none"] = "learned"
+    protection: Literal["moment", "literal"] = "moment"
+    protected_energy: float = _between(0.95, 0, 1)
+    ripples_per_label: int = _between(8, 1, 512)
+    ripple_steps: int = _between(20, 0, 10_000)
+    ripples_in_drift: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainedSwrlOptions(SleepOptions, SwrlOptions):
+    top_learning_rate: float = _between(4e-5, 0, 1e-2)  # after the first night
+
+
+@dataclass(frozen=True, kw_only=True)
+class PixelsSwrlOptions(PixelsOptions, SwrlOptions):
+    pass
+
+
+AnySwrlOptions = PretrainedSwrlOptions | PixelsSwrlOptions
+
 PAPER_RECIPE: dict[str, Any] = {
     "steps": 800,
     "dreams_only": True,

@@ -19,6 +19,14 @@ def spread_evenly(labels: Tensor, per_label: int) -> Tensor:
     return torch.cat(chosen).sort().values
 
 
+def fair_share(labels: Tensor, total: int, generator: torch.Generator) -> Tensor:
+    """Draw at most `total` rows, in turns: every label gets one before any gets two."""
+    shuffled, turns = torch.randperm(len(labels), generator=generator), torch.empty_like(labels)
+    for rows in rows_by_label(labels[shuffled]):
+        turns[rows] = torch.arange(len(rows))
+    return shuffled[turns.argsort(stable=True)[:total]]
+
+
 def label_means(values: Tensor, labels: Tensor, label_count: int) -> Tensor:
     """Average [rows, width] into [label_count, width]. A label without rows gets zeros."""
     sums = values.new_zeros(label_count, values.shape[1]).index_add_(0, labels, values)

@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 
 from app.learning.adapter import Adapted, Adapter
 from app.learning.calibration import Calibration
-from app.learning.matching import match
+from app.learning.matching import Prototypes, match
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +20,13 @@ class Member:
     fresh: bool  # the version's night did not see it
     trained: bool
     has_image: bool
+
+
+def columns_of(members: Sequence[Member]) -> tuple[list[str], Tensor]:
+    """Number the members' labels in order of appearance. Returns the label ids, and each member's number."""
+    columns: dict[str, int] = {}
+    labels = torch.tensor([columns.setdefault(member.label_id, len(columns)) for member in members])
+    return list(columns), labels
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,7 @@ class SupportSet:
     """Adding or removing a member costs the same whatever the size of the set. Not thread-safe."""
 
     def __init__(self, adapter: Adapter, calibration: Calibration) -> None:
-        self._adapter, self.calibration = adapter, calibration
+        self.adapter, self.calibration = adapter, calibration
         self._members: list[Member] = []
         self._rows: dict[str, int] = {}
         self._columns: dict[str, int] = {}
@@ -54,7 +61,7 @@ class SupportSet:
         if not members:
             return
         fresh = torch.tensor([member.fresh for member in members])
-        adapted = self._adapter.templates(torch.stack([member.mu for member in members]), fresh)
+        adapted = self.adapter.templates(torch.stack([member.mu for member in members]), fresh)
         start = len(self._members)
         for member in members:
             self._rows[member.sample_id] = len(self._members)
@@ -92,19 +99,25 @@ class SupportSet:
             rows = open_labels[labels].nonzero()[:, 0]
             templates, labels = Adapted(templates.directions[rows], templates.lengths[rows]), labels[rows]
             members = [members[row] for row in rows.tolist()]
-        prototypes = self._prototypes[:label_count]
-        found = match(self._adapter.queries(mu), templates, labels, prototypes, self._adapter.prototype_weight)
+        prototypes = Prototypes(self._prototypes[:label_count], self._counts[:label_count])
+        found = match(self.adapter, self.adapter.queries(mu), templates, labels, prototypes)
         best = found.scores.topk(min(top_k, int(open_labels.sum())))
         confidences = (self.calibration.scale * found.scores).softmax(dim=1).gather(1, best.indices)
         nearest = found.similarities.topk(min(neighbor_count, len(members)))
-        tables = (found.distances, best.indices, confidences, nearest.indices, nearest.values.clamp(-1, 1))
+        tables = (
+            self.calibration.novelty(found.distances),
+            best.indices,
+            confidences,
+            nearest.indices,
+            nearest.values.clamp(-1, 1),
+        )
         return [
             Answer(
-                self.calibration.novelty(distance),
+                novelty,
                 [(self._label_ids[column], share) for column, share in zip(columns, shares, strict=True)],
                 [(members[row], value) for row, value in zip(near_rows, values, strict=True)],
             )
-            for distance, columns, shares, near_rows, values in zip(*(table.tolist() for table in tables), strict=True)
+            for novelty, columns, shares, near_rows, values in zip(*(table.tolist() for table in tables), strict=True)
         ]
 
     def _count(self, rows: slice, *, sign: int) -> None:

@@ -1,12 +1,13 @@
 """Creating, changing and deleting classifiers."""
 
 import re
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.encoding.bases import ensure_base
+from app.encoding.crop import WHOLE, Crop
 from app.errors import BadInput, Conflict
 from app.operations.nights import NightRequest, queue_night
 from app.operations.schedules import write_schedule
@@ -19,12 +20,14 @@ from app.store.queries import (
     active_version,
     find_classifier,
     get_classifier,
+    next_change,
     read_page,
     reread_classifier,
 )
 from app.store.tables import Row, classifiers, now, samples, versions
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+Strictness = Annotated[float, Field(ge=0, le=1, description="The label is null when novelty is above 1 less this.")]
 
 
 class Choices(BaseModel):
@@ -39,17 +42,24 @@ class Choices(BaseModel):
     input_size: int | None = Field(
         default=None, ge=16, le=1024, description="In pixels. By default each night chooses."
     )
+    crop: Crop | None = None
+    strictness: Strictness = 0.5
+    k: int | None = Field(default=None, ge=1, le=1000, description="Plain kNN: this many templates vote, unadapted.")
     promote: Literal["auto", "manual"] = "auto"
 
     def stored(self) -> dict[str, Any]:
-        return {"keep_images": self.keep_images, "settings": self.model_dump(include={"input_size", "promote"})}
+        return {
+            "keep_images": self.keep_images,
+            "settings": self.model_dump(include={"input_size", "strictness", "k", "promote"}),
+        }
 
 
 def create_classifier(service: Service, name: str, choices: Choices) -> None:
     if not NAME.fullmatch(name):
         raise BadInput(
             f"{name[:80]!r} cannot name a classifier. Use up to 64 ASCII letters, digits, '.', '_' and '-', "
-            "starting with a letter or digit."
+            "starting with a letter or digit.",
+            parameter="name",
         )
     store, backbone = service.store, choices.backbone or service.settings.backbone
     base = ensure_base(store.blobs, backbone, choices.input_size)
@@ -61,7 +71,7 @@ def create_classifier(service: Service, name: str, choices: Choices) -> None:
         files = {"folder": store.blobs.key_of(base.folder), "manifest_sha256": base.manifest_sha256}
         connection.execute(
             versions.insert().values(
-                classifier_id=classifier_id, number=0, backbone=backbone, activated_at=now(), **files
+                classifier_id=classifier_id, number=0, backbone=backbone, crop=choices.crop, activated_at=now(), **files
             )
         )
         write_schedule(connection, classifier_id)
@@ -77,6 +87,7 @@ def _summaries() -> sa.Select[*tuple[object, ...]]:
     return sa.select(
         classifiers,
         versions.c.backbone,
+        versions.c.crop,
         count(samples.c.id).label("sample_count"),
         count(samples.c.label_id.distinct()).label("label_count"),
         count(samples.c.id, samples.c.has_image).label("images_held"),
@@ -96,20 +107,22 @@ def list_classifiers(store: Store, names: list[str] | None, paging: Paging) -> P
 
 
 def change_classifier(store: Store, name: str, changes: Choices) -> None:
-    """Apply the fields that were given. Another backbone queues a rebuild, and the old version serves meanwhile."""
+    """Apply the fields given. Another backbone or crop queues a rebuild, and the old version serves meanwhile."""
     given = changes.model_dump(exclude_unset=True)
     with store.read() as connection:
         classifier = get_classifier(connection, name)
-        current = active_version(connection, classifier).backbone
-    backbone = changes.backbone or current
-    if backbone != current or changes.input_size:  # fail now rather than in the night
+        active = active_version(connection, classifier)
+    backbone, crop = changes.backbone or active.backbone, given.get("crop", active.crop) or WHOLE
+    if backbone != active.backbone or changes.input_size:  # fail now rather than in the night
         ensure_base(store.blobs, backbone, given.get("input_size", classifier.settings["input_size"]))
     with store.write() as connection:
         classifier = reread_classifier(connection, classifier.id, lock=True)
         merged = Choices.model_validate({"keep_images": classifier.keep_images} | classifier.settings | given)
         connection.execute(classifiers.update().where(classifiers.c.id == classifier.id).values(merged.stored()))
-        if backbone != current:
-            queue_night(connection, classifier, NightRequest(backbone=backbone))
+        if merged.k != classifier.settings["k"]:
+            next_change(connection, classifier.id)
+        if (backbone, crop) != (active.backbone, active.crop or WHOLE):
+            queue_night(connection, classifier, NightRequest(backbone=backbone, crop=crop))
 
 
 def start_night(store: Store, name: str, request: NightRequest) -> tuple[Row, Row]:

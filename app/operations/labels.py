@@ -1,5 +1,7 @@
 """Counting, renaming, merging and deleting labels."""
 
+from typing import Any
+
 import sqlalchemy as sa
 
 from app.errors import NotFound
@@ -9,13 +11,13 @@ from app.store.queries import Page, Paging, get_classifier, next_change, read_pa
 from app.store.tables import Row, labels, samples
 
 
-def _counted(classifier: Row) -> sa.Select[*tuple[object, ...]]:
+def counted(classifier: Row) -> sa.Select[*tuple[object, ...]]:
     count = sa.select(sa.func.count()).where(samples.c.label_id == labels.c.id).scalar_subquery()
     return sa.select(labels, count.label("sample_count")).where(labels.c.classifier_id == classifier.id)
 
 
 def _label(connection: sa.Connection, classifier: Row, label_id: str) -> Row:
-    if (label := connection.execute(_counted(classifier).where(labels.c.id == label_id)).first()) is None:
+    if (label := connection.execute(counted(classifier).where(labels.c.id == label_id)).first()) is None:
         raise NotFound(
             f"Classifier {classifier.name!r} has no label with the id {label_id!r}. "
             f"GET /v1/classifiers/{classifier.name}/labels lists the ids."
@@ -25,19 +27,19 @@ def _label(connection: sa.Connection, classifier: Row, label_id: str) -> Row:
 
 def list_labels(store: Store, name: str, paging: Paging) -> Page[Row]:
     with store.read() as connection:
-        query = _counted(get_classifier(connection, name)).where(sa.exists().where(samples.c.label_id == labels.c.id))
+        query = counted(get_classifier(connection, name)).where(sa.exists().where(samples.c.label_id == labels.c.id))
         return read_page(connection, query, paging)
 
 
-def rename_label(store: Store, name: str, label_id: str, new_name: str) -> Row:
-    """Rename, or merge into the label that has that name. Returns the label that remains."""
+def change_label(store: Store, name: str, label_id: str, changes: dict[str, Any]) -> Row:
+    """Set `name` or `strictness`. A name that another label has merges into it. Returns the label that remains."""
     with store.write() as connection:
         classifier = get_classifier(connection, name)
         label = _label(connection, classifier, label_id)
-        target = connection.execute(_counted(classifier).where(labels.c.name == new_name)).first() or label
-        if target.id == label.id:
-            connection.execute(labels.update().where(labels.c.id == label.id).values(name=new_name))
-        else:
+        new_name = changes.get("name", label.name)
+        target = connection.execute(counted(classifier).where(labels.c.name == new_name)).first() or label
+        connection.execute(labels.update().where(labels.c.id == target.id).values(changes | {"name": new_name}))
+        if target.id != label.id:
             connection.execute(samples.update().where(samples.c.label_id == label.id).values(label_id=target.id))
             connection.execute(labels.delete().where(labels.c.id == label.id))
         next_change(connection, classifier.id, rewrite=True)

@@ -5,14 +5,21 @@ from typing import Any, Literal
 import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
+from app.encoding.crop import Crop
 from app.errors import BadInput, Conflict, NotFound
-from app.learning.recipes import PAPER_RECIPE, PixelsOptions, SleepOptions
+from app.learning.recipes import PAPER_RECIPE, PixelsOptions, PixelsSwrlOptions, PretrainedSwrlOptions, SleepOptions
 from app.settings import PIXELS_BACKBONE
 from app.store.database import Store
 from app.store.queries import Page, Paging, active_version, get_classifier, read_page
 from app.store.tables import OPEN_STATES, NightState, Row, classifiers, nights, now, samples
 
-Method = Literal["auto", "sleep"]
+Method = Literal["auto", "sleep", "swrl"]
+OPTIONS: dict[tuple[bool, str], type[SleepOptions | PixelsOptions]] = {  # by whether it is `pixels`, and the method
+    (False, "sleep"): SleepOptions,
+    (False, "swrl"): PretrainedSwrlOptions,
+    (True, "sleep"): PixelsOptions,
+    (True, "swrl"): PixelsSwrlOptions,
+}
 
 
 class NightRequest(BaseModel):
@@ -23,6 +30,7 @@ class NightRequest(BaseModel):
         default=False, description="Start from the pretrained weights, not from the active version."
     )
     backbone: str | None = Field(default=None, min_length=1, max_length=255, description="Rebuild on another backbone.")
+    crop: Crop | None = Field(default=None, description="Rebuild with another crop; [0, 0, 1, 1] for none.")
     time_budget_seconds: float | None = Field(default=None, gt=0, description="The longest that training may take.")
     seed: int = Field(default=0, ge=0, lt=2**63)
     recipe: Literal["default", "paper"] = "default"
@@ -33,19 +41,22 @@ class NightRequest(BaseModel):
 
     @property
     def is_rebuild(self) -> bool:
-        return self.from_scratch or self.backbone is not None
+        return self.from_scratch or self.backbone is not None or self.crop is not None
 
-    def method_options(self, backbone: str) -> SleepOptions | PixelsOptions:
-        kind: type[SleepOptions | PixelsOptions] = PixelsOptions if backbone == PIXELS_BACKBONE else SleepOptions
+    def method_options(self, backbone: str, *, keep_images: bool) -> SleepOptions | PixelsOptions:
+        """Return the options, whose type tells the method."""
+        is_pixels = backbone == PIXELS_BACKBONE
+        method = self.method if self.method != "auto" else "sleep" if keep_images or is_pixels else "swrl"
+        kind = OPTIONS[is_pixels, method]
         if self.recipe == "paper" and kind is not PixelsOptions:
-            raise BadInput("The paper's recipe trains a convolutional VAE. Use it with the backbone 'pixels'.")
+            raise BadInput("The paper's recipe trains a convolutional VAE by sleep. Use it with the backbone 'pixels'.")
         try:
             return TypeAdapter(kind).validate_python((PAPER_RECIPE if self.recipe == "paper" else {}) | self.options)
         except ValidationError as error:
             first = error.errors()[0]
             raise BadInput(
                 f"{'.'.join(map(str, ['options', *first['loc']]))}: {first['msg']}. "
-                f"This backbone's options are {', '.join(kind.__dataclass_fields__)}."
+                f"This backbone's and method's options are {', '.join(kind.__dataclass_fields__)}."
             ) from error
 
 
@@ -66,7 +77,8 @@ def refuse_rebuild_without_images(connection: sa.Connection, classifier: Row) ->
 
 
 def queue_night(connection: sa.Connection, classifier: Row, request: NightRequest) -> Row:
-    request.method_options(request.backbone or active_version(connection, classifier).backbone)
+    backbone = request.backbone or active_version(connection, classifier).backbone
+    request.method_options(backbone, keep_images=classifier.keep_images)
     if other := open_night(connection, classifier.id):
         raise Conflict(
             f"Night {other.id} of {classifier.name!r} is {other.state}. "

@@ -1,13 +1,13 @@
 """Answering images, and keeping them for review when asked."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import sqlalchemy as sa
 
 from app.errors import Conflict
-from app.learning.calibration import UNKNOWN_NOVELTY
+from app.learning.support import Answer
 from app.operations.samples import delete_samples
 from app.operations.submissions import Submission
 from app.operations.teach import Intake
@@ -65,7 +65,7 @@ def predict(
         raise Conflict(f"Classifier {name!r} keeps no images, so it cannot capture. Leave out `capture`.")
     names = among and [clean_label(label, service.settings.max_label_characters) for label in among]
     served = service.registry.get(classifier)
-    templates = served.encoder.encode([submission.upload for submission in submissions])
+    templates = served.encode([submission.upload for submission in submissions])
     found = served.answer(classifier, templates[:, 0], among=names or None, top_k=top_k, neighbor_count=NEIGHBOR_COUNT)
 
     sample_ids: Sequence[str | None] = [None] * len(submissions)
@@ -78,17 +78,32 @@ def predict(
     with service.store.read() as connection:
         query = sa.select(samples.c.id, samples.c.external_id, samples.c.metadata).where(samples.c.id.in_(near))
         details = {row.id: (row.external_id, row.metadata) for row in connection.execute(query)}
-    predictions = []
-    for answer, sample_id in zip(found.answers, sample_ids, strict=True):
-        candidates = [Candidate(found.label_names[id], round(share, 6)) for id, share in answer.candidates]
-        neighbors = [
-            Neighbor(m.sample_id, found.label_names[m.label_id], round(value, 6), *details.get(m.sample_id, ()))
-            for m, value in answer.neighbors
-        ]
-        label = None if answer.novelty > UNKNOWN_NOVELTY else candidates[0].label
-        novelty = round(answer.novelty, 6)
-        predictions.append(Prediction(label, candidates[0].confidence, novelty, candidates, neighbors, sample_id))
+    pairs = zip(found.answers, sample_ids, strict=True)
+    predictions = [as_prediction(classifier, answer, found.labels, details, sample_id) for answer, sample_id in pairs]
     return Predictions(served.version.number, predictions)
+
+
+def most_novelty(classifier: Row, label: Row) -> float:
+    """Return the novelty above which an image is not given this label."""
+    return 1 - (classifier.settings["strictness"] if label.strictness is None else label.strictness)
+
+
+def as_prediction(
+    classifier: Row,
+    answer: Answer,
+    labels: Mapping[str, Row],
+    details: Mapping[str, tuple[Any, Any]],
+    sample_id: str | None,
+) -> Prediction:
+    """`details` holds the neighbours' external ids and metadata."""
+    candidates = [Candidate(labels[id].name, round(share, 6)) for id, share in answer.candidates]
+    neighbors = [
+        Neighbor(m.sample_id, labels[m.label_id].name, round(value, 6), *details.get(m.sample_id, ()))
+        for m, value in answer.neighbors
+    ]
+    best, novelty = labels[answer.candidates[0][0]], round(answer.novelty, 6)
+    label = best.name if novelty <= most_novelty(classifier, best) else None
+    return Prediction(label, candidates[0].confidence, novelty, candidates, neighbors, sample_id)
 
 
 def _evict_captures(service: Service, classifier: Row) -> None:

@@ -1,10 +1,14 @@
 """Reading, relabelling and deleting samples."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
 
 import sqlalchemy as sa
 
-from app.errors import Conflict, NotFound
+from app.errors import BadInput, Conflict, NotFound
 from app.store.database import Store
 from app.store.queries import (
     Page,
@@ -12,6 +16,7 @@ from app.store.queries import (
     active_version,
     ensure_labels,
     get_classifier,
+    has_metadata,
     has_template,
     next_change,
     read_page,
@@ -20,18 +25,41 @@ from app.store.queries import (
 from app.store.tables import Row, labels, samples
 
 
-def list_samples(
-    store: Store, name: str, paging: Paging, *, label: str | None, labelled: bool | None, external_id: str | None
-) -> Page[Row]:
+@dataclass(frozen=True, kw_only=True)
+class Filter:
+    """Matches the samples that meet every condition given."""
+
+    ids: list[str] | None = None
+    label: str | None = None
+    labelled: bool | None = None
+    external_id: str | None = None
+    metadata: dict[str, Any] | None = None
+    before: datetime | None = None
+    after: datetime | None = None
+
+    def conditions(self, classifier: Row) -> list[sa.ColumnElement[bool]]:
+        named = sa.select(labels.c.id).where(labels.c.classifier_id == classifier.id, labels.c.name == self.label)
+        conditions = [
+            None if self.ids is None else samples.c.id.in_(self.ids),
+            None if self.label is None else samples.c.label_id == named.correlate(None).scalar_subquery(),
+            None if self.labelled is None else samples.c.label_id.is_not(None) == self.labelled,
+            None if self.external_id is None else samples.c.external_id == self.external_id,
+            None if self.before is None else samples.c.created_at < self.before,
+            None if self.after is None else samples.c.created_at >= self.after,
+            *(has_metadata(key, value) for key, value in (self.metadata or {}).items()),
+        ]
+        return [condition for condition in conditions if condition is not None]
+
+    def required(self, classifier: Row) -> sa.ColumnElement[bool]:
+        if not (conditions := self.conditions(classifier)):
+            raise BadInput("Say which samples, by id, label, labelled, external_id, metadata, before or after.")
+        return sa.and_(*conditions)
+
+
+def list_samples(store: Store, name: str, which: Filter, paging: Paging) -> Page[Row]:
     with store.read() as connection:
-        query = samples_with_labels(get_classifier(connection, name).id)
-        if label is not None:
-            query = query.where(labels.c.classifier_id == samples.c.classifier_id, labels.c.name == label)
-        if labelled is not None:
-            query = query.where(samples.c.label_id.is_not(None) if labelled else samples.c.label_id.is_(None))
-        if external_id is not None:
-            query = query.where(samples.c.external_id == external_id)
-        return read_page(connection, query, paging)
+        classifier = get_classifier(connection, name)
+        return read_page(connection, samples_with_labels(classifier.id).where(*which.conditions(classifier)), paging)
 
 
 def _sample(connection: sa.Connection, classifier: Row, sample_id: str) -> Row:
@@ -55,25 +83,42 @@ def get_image(store: Store, name: str, sample_id: str) -> tuple[bytes, str]:
     return data, sample.media_type
 
 
-def relabel(store: Store, name: str, sample_id: str, label: str | None) -> Row:
+def _relabel(connection: sa.Connection, classifier: Row, which: sa.ColumnElement[bool], label: str | None) -> int:
+    """Return how many samples changed."""
+    label_id = None if label is None else ensure_labels(connection, classifier.id, [label])[label]
+    changing = samples.c.classifier_id == classifier.id, which, samples.c.label_id.is_distinct_from(label_id)
+    usable = sa.or_(samples.c.has_image, has_template(active_version(connection, classifier).id))
+    if label is not None and (empty := connection.scalar(sa.select(samples.c.id).where(*changing, ~usable).limit(1))):
+        raise Conflict(
+            f"Sample {empty} has neither image nor template left, so a label would teach nothing. "
+            "Teach the image again with its label."
+        )
+    if lost := Counter(connection.scalars(sa.select(samples.c.label_id).where(*changing))):
+        values = {
+            "label_id": label_id,
+            "change": next_change(connection, classifier.id),
+            "corrected": samples.c.corrected | samples.c.captured | samples.c.label_id.is_not(None),
+        }
+        connection.execute(samples.update().where(*changing).values(values))
+        _refill(connection, classifier, lost)
+    return lost.total()
+
+
+def relabel_each(store: Store, name: str, new_labels: Mapping[str, str | None]) -> int:
+    """Give each sample id its label: all of them, or none."""
+    with store.write() as connection:
+        classifier, ids_by_label = get_classifier(connection, name), defaultdict(list)
+        for sample_id, label in new_labels.items():
+            ids_by_label[label].append(_sample(connection, classifier, sample_id).id)
+        return sum(
+            _relabel(connection, classifier, samples.c.id.in_(ids), label) for label, ids in ids_by_label.items()
+        )
+
+
+def relabel_matching(store: Store, name: str, which: Filter, label: str | None) -> int:
     with store.write() as connection:
         classifier = get_classifier(connection, name)
-        sample = _sample(connection, classifier, sample_id)
-        if label != sample.label:
-            usable = sa.or_(samples.c.has_image, has_template(active_version(connection, classifier).id))
-            if label is not None and not connection.scalar(sa.select(usable).where(samples.c.id == sample.id)):
-                raise Conflict(
-                    f"Sample {sample_id} has neither image nor template left, so a label would teach nothing. "
-                    "Teach the image again with its label."
-                )
-            values = {
-                "label_id": None if label is None else ensure_labels(connection, classifier.id, [label])[label],
-                "change": next_change(connection, classifier.id),
-                "corrected": sample.corrected or sample.captured or sample.label is not None,
-            }
-            connection.execute(samples.update().where(samples.c.id == sample.id).values(values))
-            _refill(connection, classifier, Counter([sample.label_id]))
-        return _sample(connection, classifier, sample_id)
+        return _relabel(connection, classifier, which.required(classifier), label)
 
 
 def delete_samples(connection: sa.Connection, classifier: Row, which: sa.ColumnElement[bool]) -> list[str]:
@@ -86,11 +131,12 @@ def delete_samples(connection: sa.Connection, classifier: Row, which: sa.ColumnE
     return [sample.id for sample in deleted]
 
 
-def delete_sample(store: Store, name: str, sample_id: str) -> None:
+def delete_matching(store: Store, name: str, which: Filter) -> int:
     with store.write() as connection:
         classifier = get_classifier(connection, name)
-        deleted = delete_samples(connection, classifier, samples.c.id == _sample(connection, classifier, sample_id).id)
+        deleted = delete_samples(connection, classifier, which.required(classifier))
     store.blobs.delete_images(classifier.id, deleted)
+    return len(deleted)
 
 
 def _refill(connection: sa.Connection, classifier: Row, lost: Counter[str | None]) -> None:

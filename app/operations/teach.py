@@ -48,7 +48,7 @@ def teach(
 
     served = service.registry.get(classifier)
     intake = Intake(service, classifier.id, served.version.id, submissions)
-    return intake.store(on_conflict, lambda rows: served.encoder.encode([submissions[row].upload for row in rows]))
+    return intake.store(on_conflict, lambda rows: served.encode([submissions[row].upload for row in rows]))
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,13 @@ def storable(text: str, what: str) -> str:
     return text
 
 
-def clean_label(text: str, max_characters: int) -> str:
+def normal_label(text: str) -> str:
     """Trim and normalise, so that labels which look the same are the same. Case is kept."""
-    label = unicodedata.normalize("NFC", text).strip()
+    return unicodedata.normalize("NFC", text).strip()
+
+
+def clean_label(text: str, max_characters: int) -> str:
+    label = normal_label(text)
     if not label:
         raise BadInput("A label is blank. Give it a name, or leave it out for a sample without a label.")
     if len(label) > max_characters:

@@ -8,14 +8,15 @@ from dataclasses import dataclass, replace
 import sqlalchemy as sa
 import torch
 
+from app.encoding.decode import Upload
 from app.encoding.encoder import Encoder, unpack
 from app.encoding.hardware import Hardware
 from app.encoding.stored import encode_missing, read_pixels
 from app.errors import BadInput, Conflict
-from app.learning.adapter import Plain
+from app.learning.adapter import Adapter, Plain
 from app.learning.calibration import Calibration, calibrate
 from app.learning.day import Day, fit_adapter
-from app.learning.support import Answer, Member, SupportSet
+from app.learning.support import Answer, Member, SupportSet, columns_of
 from app.store.database import Store
 from app.store.queries import reread_classifier, template_under
 from app.store.tables import Row, labels, samples, templates
@@ -27,7 +28,17 @@ REST_IN_REFITS = 15  # under a stream of changes, refitting leaves the cores to 
 @dataclass(frozen=True)
 class Answers:
     answers: list[Answer]
-    label_names: dict[str, str]
+    labels: dict[str, Row]  # by id
+
+
+@dataclass(frozen=True)
+class Taught:
+    """One moment of a support set."""
+
+    members: list[Member]  # oldest first
+    labels: dict[str, Row]
+    adapter: Adapter
+    calibration: Calibration
 
 
 class Served:
@@ -35,12 +46,16 @@ class Served:
         self.version, self.encoder = version, encoder
         self._store, self._hardware = store, hardware
         self._lock = threading.Lock()
-        self._change = -1
+        self._change = self._fitted_change = -1
         self._members: dict[str, Member] = {}
-        self._label_names: dict[str, str] = {}
+        self._labels: dict[str, Row] = {}
+        self._k: int | None = None  # the setting for plain kNN
         self._support = SupportSet(Plain(), Calibration())
         self._changed_at: float | None = None  # none once the last change is fitted
         self._rested_at = 0.0
+
+    def encode(self, uploads: Sequence[Upload]) -> torch.Tensor:
+        return self.encoder.encode(uploads, self.version.crop)
 
     def sync(self, change: int) -> None:
         """Apply the stored changes that this process lacks, at least up to number `change`."""
@@ -55,6 +70,8 @@ class Served:
     ) -> Answers:
         """Answer queries [rows, width], choosing `among` these label names if given."""
         self.sync(classifier.change)
+        if self._support and self._support.adapter.voters != (self._k or 0):
+            self.refit()
         with self._lock:
             if not self._support:
                 raise Conflict(
@@ -63,7 +80,16 @@ class Served:
                 )
             allowed = None if among is None else self._label_ids(among)
             answers = self._support.answer(mu, allowed=allowed, top_k=top_k, neighbor_count=neighbor_count)
-            return Answers(answers, self._label_names)
+            return Answers(answers, self._labels)
+
+    def taught(self, classifier: Row) -> Taught:
+        """Return the support set with an adapter that is fitted to it."""
+        self.sync(classifier.change)
+        if self._fitted_change < self._change:
+            self.refit()
+        with self._lock:
+            members = [self._members[sample_id] for sample_id in sorted(self._members)]
+            return Taught(members, self._labels, self._support.adapter, self._support.calibration)
 
     def refit_is_due(self) -> bool:
         return self._changed_at is not None and time.monotonic() >= min(
@@ -74,21 +100,22 @@ class Served:
         """Fit adapter and calibration beside the support set that is answering, then put the new one in its place."""
         started = time.monotonic()
         with self._lock:
-            before, self._changed_at = dict(self._members), None
+            before, change, self._changed_at = dict(self._members), self._change, None
         support = self._fit([before[sample_id] for sample_id in sorted(before)])
         with self._lock:
+            if change < self._fitted_change:  # a later refit was quicker
+                return
             support.remove(before.keys() - self._members.keys())
             support.put([member for id, member in self._members.items() if before.get(id) is not member])
-            self._support = support
+            self._support, self._fitted_change = support, change
         self._rested_at = time.monotonic() + REST_IN_REFITS * (time.monotonic() - started)
 
     def _fit(self, members: Sequence[Member]) -> SupportSet:
         if not members:
             return SupportSet(Plain(), Calibration())
-        columns: dict[str, int] = {}
         day = Day(
             mu=torch.stack([member.mu for member in members]),
-            labels=torch.tensor([columns.setdefault(member.label_id, len(columns)) for member in members]),
+            labels=columns_of(members)[1],
             fresh=torch.tensor([member.fresh for member in members]),
             has_image=torch.tensor([member.has_image for member in members]),
             images=lambda rows: read_pixels(
@@ -97,19 +124,23 @@ class Served:
                 self.version.classifier_id,
                 [members[row].sample_id for row in rows.tolist()],
                 self.encoder.input_size,
+                self.version.crop,
             ),
             network=self.encoder.files.load_network,
         )
-        adapter = fit_adapter(self.encoder.files.description["adapter"], day)
+        adapter = fit_adapter(self.encoder.files.description["adapter"], day, self._k)
         trained = torch.tensor([member.trained for member in members])
         support = SupportSet(adapter, calibrate(adapter, day.mu, day.labels, day.fresh, trained))
         support.put(members)
         return support
 
     def _label_ids(self, names: Collection[str]) -> set[str]:
-        ids = {name: id for id, name in self._label_names.items() if name in names and self._support.has_label(id)}
+        ids = {row.name: id for id, row in self._labels.items() if row.name in names and self._support.has_label(id)}
         if unknown := [name for name in names if name not in ids]:
-            raise BadInput(f"No sample has the label {unknown[0]!r}. Leave it out of `labels`, or teach it first.")
+            raise BadInput(
+                f"No sample has the label {unknown[0]!r}. Leave it out of `labels`, or teach it first.",
+                parameter="labels",
+            )
         return set(ids.values())
 
     def _apply_changes(self) -> None:
@@ -119,14 +150,15 @@ class Served:
         # Whatever changed up to `change` has its template after this. Later changes are applied again next time.
         encode_missing(self._store, version, self.encoder, after_change=self._change)
         with self._store.read() as connection:
-            rewritten = reread_classifier(connection, version.classifier_id).last_rewrite > self._change
+            classifier = reread_classifier(connection, version.classifier_id)
+            rewritten, self._k = classifier.last_rewrite > self._change, classifier.settings["k"]
             columns = [samples.c[name] for name in ("id", "label_id", "change", "held_out", "has_image")]
             query = sa.select(*columns, templates.c.data).join(templates, template_under(version.id))
             changed = connection.execute(query.where(own, samples.c.change > self._change)).all()
             current = connection.execute(sa.select(*columns).where(own)).all() if rewritten else None
-            if rewritten or any(row.label_id not in self._label_names for row in changed if row.label_id):
+            if rewritten or any(row.label_id not in self._labels for row in changed if row.label_id):
                 named = connection.execute(labels.select().where(labels.c.classifier_id == version.classifier_id))
-                self._label_names = {label.id: label.name for label in named}
+                self._labels = {label.id: label for label in named}
 
         gone = {row.id for row in changed if row.label_id is None}
         put: dict[str, Member] = {}

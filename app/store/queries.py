@@ -1,5 +1,6 @@
 """Queries that several operations share."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -99,6 +100,15 @@ def samples_with_labels(classifier_id: str) -> sa.Select[*tuple[object, ...]]:
         sa.select(samples, labels.c.name.label("label"))
         .select_from(samples.outerjoin(labels))
         .where(samples.c.classifier_id == classifier_id)
+    )
+
+
+def has_metadata(key: str, value: str | float | bool | None) -> sa.Exists:
+    entries = sa.func.json_each(samples.c.metadata).table_valued("key", "type", "atom")
+    if value is None or isinstance(value, bool):
+        return sa.exists().where(entries.c.key == key, entries.c.type == json.dumps(value))
+    return sa.exists().where(
+        entries.c.key == key, entries.c.type.in_(["text", "integer", "real"]), entries.c.atom == value
     )
 
 

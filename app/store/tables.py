@@ -102,6 +102,7 @@ labels = sa.Table(
     _id(),
     _owner("classifier"),
     sa.Column("name", sa.Text, nullable=False),
+    sa.Column("strictness", sa.Float),  # none means the classifier's
     sa.UniqueConstraint("classifier_id", "name"),
 )
 
@@ -137,6 +138,7 @@ versions = sa.Table(
     sa.Column("number", sa.BigInteger),  # none until its night ends, so an unfinished one can never serve
     sa.Column("backbone", sa.Text, nullable=False),
     sa.Column("folder", sa.Text, nullable=False),
+    sa.Column("crop", sa.JSON(none_as_null=True)),  # here and not in the folder, which classifiers may share
     sa.Column("manifest_sha256", sa.Text, nullable=False),
     # Samples changed after this are the day's, and each needs a template. Of the others, the night chose.
     _counter("snapshot_change"),

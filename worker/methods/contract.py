@@ -16,12 +16,14 @@ class Lessons:
 
     templates: Tensor  # float32 [rows, 2, width], under the network that the method starts from
     labels: Tensor  # [rows], from 0 without gaps
+    keys: Tensor  # [rows]; a sample has the same number every night
     groups: Tensor  # [rows]; near-duplicates share a number
     fresh: Tensor  # [rows], true for the day's samples: those that the starting network's nights did not see
     has_image: Tensor  # [rows]
     all_have_images: bool  # the held-out samples too
     images: Callable[[Tensor, int], Tensor]  # rows that have an image, size -> uint8 [rows, size, size, 3]
     unlabelled_images: Callable[[int], Tensor]  # size -> images, for the initial training of `pixels`
+    memory: Callable[[], dict[str, Tensor]]  # what the starting network's night left for later ones; may be empty
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,4 +62,5 @@ class Candidate:
     # Makes stand-ins for the gate from held-out templates and their labels. Without it, `carry` must be exact.
     stand_ins: Callable[[Tensor, Tensor], StandIns] | None = None
     doubt: str | None = None  # a reason to reject it that held-out samples without images cannot show
+    memory: dict[str, Tensor] = field(default_factory=dict)  # stored with the version
     notes: dict[str, Any] = field(default_factory=dict)  # JSON, for the report

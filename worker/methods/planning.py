@@ -12,7 +12,7 @@ BATCH = 16
 FEWEST_STEPS = 50
 FULL_VIEW_SIZE = 168
 MOST_FULL_VIEWS = 10_000
-LARGEST_LABEL_IN_MEDIANS = 10
+LARGEST_LABEL_IN_MEDIANS = 2
 MOST_REPLAY_PER_NEW = 4
 
 
@@ -33,7 +33,8 @@ def sample_weights(lessons: Lessons, options: SleepOptions) -> Tensor:
     replay = (options.replay_per_label / old_counts.clamp(min=1)).clamp(max=1)
     weights = torch.where(fresh, 1.0, replay[labels]) / group_sizes[group_of_row].sqrt()
     masses = labels.bincount(weights=weights)
-    wanted = (masses * masses.median()).sqrt().clamp(max=LARGEST_LABEL_IN_MEDIANS * masses.median())
+    # A label that far outnumbers the others would become the network's answer to anything unfamiliar.
+    wanted = (masses * masses.median()).sqrt().clamp(max=LARGEST_LABEL_IN_MEDIANS * labels.bincount().median())
     weights *= (wanted / masses)[labels]
     if fresh.any() and not fresh.all():
         weights[~fresh] *= (MOST_REPLAY_PER_NEW * weights[fresh].sum() / weights[~fresh].sum()).clamp(max=1)

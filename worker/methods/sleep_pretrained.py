@@ -11,57 +11,44 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, mse_loss, normalize
+from torch import Tensor
+from torch.nn.functional import mse_loss
 
 from app.learning.elbo import divergence, draw
 from app.learning.network import as_floats
 from app.learning.precision import mixed_precision
 from app.learning.pretrained import FeatureVae, PretrainedNetwork
 from app.learning.recipes import SleepOptions
-from app.learning.rows import label_means, spread_evenly
 from worker.methods.augment import Augmentation, view
 from worker.methods.contract import Candidate, Lessons, Run
-from worker.methods.contrastive import cosine_loss
+from worker.methods.contrastive import PrototypeLoss
 from worker.methods.planning import BATCH, sample_weights, step_count, view_size
 from worker.methods.training import draw_rows, train
 from worker.methods.trials import choose_input_size, has_no_upright
 
 AUGMENTATION = Augmentation(least_area=0.45, aspect=0.15, degrees=20, light=0.12)
 DEPTH_DECAY = 0.85
-HEAD_RATE = 1e-3
 VAE_RATE = 1e-4
-PROTOTYPE_SCALE = 24
-LABEL_SMOOTHING = 0.1
 KL_WEIGHT = 0.01
-ROWS_PER_PROTOTYPE = 50
 DREAM_BATCH = 128
 DREAM_STEPS = 400
 
 
 class Objective:
-    """Eq. 18, with a contrast against learned prototypes added: a small batch holds few pairs of one label."""
+    """Eq. 18 on a backbone's features."""
 
-    def __init__(self, vae: FeatureVae, mu: Tensor, labels: Tensor, options: SleepOptions) -> None:
-        self._vae, self._options = vae, options
-        means = label_means(normalize(mu, dim=1), labels, int(labels.max()) + 1)
-        self._centre = means.mean(dim=0)
-        self._prototypes = nn.Parameter(normalize(means - self._centre, dim=1))
+    def __init__(self, vae: FeatureVae, lessons: Lessons, options: SleepOptions, run: Run) -> None:
+        self._vae, self._elbo_weight = vae, options.elbo_weight
+        self._contrast = PrototypeLoss(lessons.templates[:, 0], lessons.labels, options.contrastive_weight, run.device)
 
     def groups(self) -> list[tuple[Iterable[Tensor], float]]:
-        return [([self._prototypes], HEAD_RATE), (self._vae.parameters(), VAE_RATE)]
+        return [self._contrast.group, (self._vae.parameters(), VAE_RATE)]
 
     def __call__(self, features: Tensor, labels: Tensor, noise: Tensor) -> Tensor:
         templates = self._vae(features)
         rebuilt = self._vae.decoder(draw(templates, noise))
         elbo = mse_loss(rebuilt, features.detach()) + KL_WEIGHT * divergence(templates).mean() / features.shape[1]
-        units = normalize(normalize(templates[:, 0], dim=1) - self._centre, dim=1)
-        logits = PROTOTYPE_SCALE * units @ normalize(self._prototypes, dim=1).T
-        return (
-            cross_entropy(logits, labels, label_smoothing=LABEL_SMOOTHING)
-            + self._options.contrastive_weight * cosine_loss(units, labels)
-            + self._options.elbo_weight * elbo
-        )
+        return self._contrast(templates[:, 0], labels) + self._elbo_weight * elbo
 
 
 def sleep_pretrained(network: PretrainedNetwork, lessons: Lessons, options: SleepOptions, run: Run) -> Candidate:
@@ -85,9 +72,7 @@ def _train_top(network: PretrainedNetwork, count: int, lessons: Lessons, options
     size, weights = view_size(network.input_size, backbone.stride), sample_weights(lessons, options)
     steps = step_count(weights, size, options)
 
-    anchors = spread_evenly(lessons.labels, ROWS_PER_PROTOTYPE)
-    mu = lessons.templates[anchors, 0]
-    objective = Objective(network.vae, mu.to(run.device), lessons.labels[anchors].to(run.device), options)
+    objective = Objective(network.vae, lessons, options, run)
     top = [block.requires_grad_() for block in reversed(backbone.blocks[-count:])]
     groups = [(block.parameters(), options.learning_rate * DEPTH_DECAY**depth) for depth, block in enumerate(top)]
     if run.device.type == "cpu":
@@ -126,7 +111,7 @@ def _dream(network: PretrainedNetwork, lessons: Lessons, options: SleepOptions, 
     templates, labels = lessons.templates.to(run.device), lessons.labels.to(run.device)
     dreamer, has_image = copy.deepcopy(base).to(run.device), lessons.has_image.to(run.device)
     real = dreamer.encoder.invert(templates[:, 0])
-    objective = Objective(vae, templates[:, 0], labels, options)
+    objective = Objective(vae, lessons, options, run)
 
     def batches() -> Iterator[tuple[Tensor, ...]]:
         order = draw_rows(1 / lessons.labels.bincount()[lessons.labels], DREAM_STEPS * DREAM_BATCH, run.generator)
@@ -145,4 +130,4 @@ def _dream(network: PretrainedNetwork, lessons: Lessons, options: SleepOptions, 
         return vae(base.encoder.invert(old[:, 0]))
 
     notes = {"steps": steps, "plastic_blocks": 0, "dreamt_samples": int((~has_image).sum())}
-    return Candidate(network=network, carry=carry, carries_all=True, notes=notes)
+    return Candidate(network=network, carry=carry, carries_all=True, memory=lessons.memory(), notes=notes)

@@ -41,6 +41,7 @@ def train(
     *,
     steps: int,
     run: Run,
+    after_step: Callable[[], None] = lambda: None,
 ) -> int:
     """Minimise `loss_of(*batch)` by Adam over `groups` of (parameters, peak rate), and return the steps taken.
 
@@ -59,6 +60,7 @@ def train(
         loss_of(*batch).backward()
         torch.nn.utils.clip_grad_norm_(parameters, GRADIENT_NORM, foreach=True)
         optimiser.step()
+        after_step()
 
     take_step, started = GraphedStep(step, run.device) if on_gpu else step, time.monotonic()
     for taken in range(steps):

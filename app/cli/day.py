@@ -1,0 +1,170 @@
+"""Commands for the day: teach, predict, evaluate, and look."""
+
+import codecs
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from app.cli.client import INCOMPLETE, AsJson, Name, connect, path_of, print_json, print_table, say
+from app.cli.sending import Sent, send
+from app.cli.sources import LabelFrom, find_items
+from app.errors import BadInput
+from app.operations.text import normal_label
+
+MOST_SHOWN = 10
+
+
+def _codec(name: str) -> str:
+    try:
+        return codecs.lookup(name).name
+    except LookupError as error:
+        raise typer.BadParameter(str(error)) from error
+
+
+Paths = Annotated[list[Path], typer.Argument(exists=True, help="Images, folders, zips, or CSVs of path and label.")]
+Encoding = Annotated[str, typer.Option(callback=_codec, help="Of a CSV, or of the names in a zip.")]
+Depth = Annotated[LabelFrom | None, typer.Option(help="Which of nested folders names the label.")]
+
+
+def _finish(sent: Sent) -> None:
+    if sent.failed:
+        raise typer.Exit(INCOMPLETE)
+
+
+def teach(
+    name: Name,
+    paths: Paths,
+    label: Annotated[str | None, typer.Option(help="One label for every image.")] = None,
+    unlabelled: Annotated[bool, typer.Option("--unlabelled", help="Put images without a label up for review.")] = False,
+    relabel: Annotated[bool, typer.Option("--relabel", help="Change the label of images taught before.")] = False,
+    label_from: Depth = None,
+    encoding: Encoding = "utf-8",
+    as_json: AsJson = False,
+) -> None:
+    """Teach images. Bad files are reported and passed over; run it again to resume."""
+    with connect() as client, ExitStack() as stack:
+        items = find_items(paths, stack, encoding=encoding, with_labels=label is None, label_from=label_from)
+        if label is not None:
+            items = [replace(item, label=label) for item in items]
+        elif not unlabelled and not any(item.label for item in items):
+            raise BadInput("No image has a label. Give --label, a folder of label folders, or --unlabelled.")
+        query = {"on_conflict": "relabel"} if relabel else {}
+        sent = send(client, name, "samples", items, query, needs_label=not unlabelled)
+    known = sum(reply["duplicate"] for _, reply in sent.done)
+    labels = Counter(reply["label"] for _, reply in sent.done if reply["label"] is not None)
+    if as_json:
+        print_json({"taught": len(sent.done) - known, "known": known, "labels": labels, "failed": sent.failed})
+    else:
+        say(
+            f"Taught {len(sent.done) - known} images in {len(labels)} labels; {known} known, {len(sent.failed)} failed."
+        )
+    _finish(sent)
+
+
+def predict(
+    name: Name,
+    paths: Paths,
+    among: Annotated[list[str] | None, typer.Option("--label", help="Choose among these only; repeat it.")] = None,
+    top_k: Annotated[int, typer.Option(min=1, help="Candidates in the JSON.")] = 5,
+    capture: Annotated[bool, typer.Option("--capture", help="Keep the images for review.")] = False,
+    encoding: Encoding = "utf-8",
+    as_json: AsJson = False,
+) -> None:
+    """Print each image's label."""
+    with connect() as client, ExitStack() as stack:
+        items = find_items(paths, stack, encoding=encoding, with_labels=False)
+        query = {"top_k": top_k, "labels": among or [], "capture": capture}
+        sent = send(client, name, "predict", items, query, needs_label=False)
+    if as_json:
+        print_json({"predictions": [{"file": item.name} | reply for item, reply in sent.done], "failed": sent.failed})
+    else:
+        rows = [(item.name, a["label"] or "(unknown)", a["label"] and a["confidence"]) for item, a in sent.done]
+        print_table(["File", "Label", "Confidence"], rows)
+    _finish(sent)
+
+
+def evaluate(
+    name: Name, paths: Paths, label_from: Depth = None, encoding: Encoding = "utf-8", as_json: AsJson = False
+) -> None:
+    """Measure accuracy on labelled images that were not taught."""
+    with connect() as client, ExitStack() as stack:
+        items = find_items(paths, stack, encoding=encoding, with_labels=True, label_from=label_from)
+        if not any(item.label for item in items):
+            raise BadInput("No image has a label. Give a folder or zip of label folders, or a CSV.")
+        sent = send(client, name, "predict", items, {"top_k": 1}, needs_label=True)
+    result = evaluation(sent)
+    if as_json:
+        print_json(result)
+    elif sent.done:
+        print_table(["Label", "Images", "Accuracy", "Unknown"], (own.values() for own in result["labels"]))
+        print_confusions(result["confusions"])
+        say(f"Accuracy {result['accuracy']:.1%} on {result['images']} images; {result['unknown']} came back unknown.")
+        if result["taught"]:
+            say(f"{result['taught']} of them were taught, so this is better than new images will get.")
+    _finish(sent)
+
+
+def evaluation(sent: Sent) -> dict[str, Any]:
+    """Accuracy is the first candidate's, whether or not the answer was unknown."""
+    pairs = Counter((str(item.label), reply["candidates"][0]["label"]) for item, reply in sent.done)
+    counts = Counter(label for label, _ in pairs.elements())
+    unknown = Counter(item.label for item, reply in sent.done if reply["label"] is None)
+    return {
+        "images": len(sent.done),
+        "accuracy": sum(pairs[label, label] for label in counts) / len(sent.done) if sent.done else None,
+        "unknown": unknown.total(),
+        "taught": sum(reply["neighbors"][0]["similarity"] > 0.9999 for _, reply in sent.done),
+        "labels": [
+            {"label": label, "images": count, "accuracy": pairs[label, label] / count, "unknown": unknown[label]}
+            for label, count in sorted(counts.items())
+        ],
+        "confusions": [{"label": a, "answered": b, "count": count} for (a, b), count in pairs.most_common() if a != b],
+        "failed": sent.failed,
+    }
+
+
+def print_confusions(confusions: list[dict[str, Any]]) -> None:
+    print_table(["Confused", "With", "Times"], (own.values() for own in confusions[:MOST_SHOWN]))
+
+
+def insight(name: Name, as_json: AsJson = False) -> None:
+    """Estimate accuracy, and list confusions, suspected wrong labels and labels that need samples."""
+    with connect() as client:
+        found = client.call("GET", f"{path_of(name)}/insight")
+    if as_json:
+        return print_json(found)
+    rows = [
+        (o["name"], o["sample_count"], o["accuracy"], "add samples" if o["needs_samples"] else "")
+        for o in found["labels"]
+    ]
+    print_table(["Label", "Samples", "Estimated accuracy", ""], rows)
+    print_confusions(found["confusions"])
+    print_table(
+        ["Suspect sample", "Label", "Looks like", "Confidence"], (s.values() for s in found["suspects"][:MOST_SHOWN])
+    )
+    for twin in found["twins"]:
+        say(f"{twin['label']!r} differs from {twin['merge_into']!r} only by case. `nightschool rename` merges them.")
+    return None
+
+
+def rename(name: Name, label: str, new_name: str, as_json: AsJson = False) -> None:
+    """Rename a label, or merge it into one that has the new name."""
+    with connect() as client:
+        path = f"{path_of(name)}/labels"
+        ids = {own["name"]: own["id"] for own in client.items(path)}
+        if (label := normal_label(label)) not in ids:
+            raise BadInput(f"Classifier {name!r} has no label {label!r}. `nightschool insight` lists them.")
+        renamed = client.call("PATCH", f"{path}/{ids[label]}", json={"name": new_name})
+    print_json(renamed) if as_json else say(f"{renamed['name']!r} has {renamed['sample_count']} samples.")
+
+
+def classifiers(as_json: AsJson = False) -> None:
+    """List the classifiers."""
+    with connect() as client:
+        found = list(client.items("/classifiers"))
+    rows = ([own[key] for key in ("name", "version", "label_count", "sample_count", "backbone")] for own in found)
+    print_json(found) if as_json else print_table(["Name", "Version", "Labels", "Samples", "Backbone"], rows)

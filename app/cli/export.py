@@ -1,0 +1,90 @@
+"""Commands that take things out: the samples, and a version."""
+
+import json
+import re
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from app.cli.client import INCOMPLETE, AsJson, Name, Refused, connect, path_of, print_json, progress_bar, say
+from app.cli.sources import EXPORT_TABLE, LABEL_FILE, LITTER
+from app.cli.tables import write_table
+from app.errors import Conflict
+
+UNSAFE = re.compile(r'[<>:"/\\|?*]|^\.|[. ]$')
+RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+MOST_NAME_BYTES = 150
+SUFFIXES = {"jpeg": "jpg", "heif": "heic"}
+IN_FLIGHT = 4
+
+
+def folder_names(labels: Iterable[str]) -> dict[str, str]:
+    """Give each label a folder name that every system accepts, and that no other has in any case."""
+    names, taken = {}, {EXPORT_TABLE, *LITTER}
+    for label in sorted(labels):
+        stem = UNSAFE.sub("_", label.encode()[:MOST_NAME_BYTES].decode(errors="ignore"))
+        name = stem = f"_{stem}" if RESERVED.fullmatch(stem) else stem
+        count = 1
+        while name.casefold() in taken:
+            name = f"{stem} ({(count := count + 1)})"
+        names[label] = name
+        taken.add(name.casefold())
+    return names
+
+
+def export(
+    name: Name, folder: Annotated[Path, typer.Argument(help="A new or empty folder.")], as_json: AsJson = False
+) -> None:
+    """Write every sample's image into label folders, with a CSV that `teach` reads back."""
+    with connect() as client:
+        if folder.exists() and any(folder.iterdir()):
+            raise Conflict(f"{folder} is not empty. Choose a new folder, so that nothing is overwritten or mixed in.")
+        samples = list(client.items(f"{path_of(name)}/samples"))
+        held = [sample for sample in samples if sample["has_image"]]
+        folders = folder_names({sample["label"] for sample in held} - {None})
+        folder.mkdir(parents=True, exist_ok=True)
+        for label, own in folders.items():
+            (folder / own).mkdir()
+            if own != label:
+                (folder / own / LABEL_FILE).write_text(label, encoding="utf-8")
+
+        def save(sample: dict[str, Any]) -> list[str] | None:
+            try:
+                image = client.request("GET", f"{path_of(name)}/samples/{sample['id']}/image").content
+            except Refused as refusal:
+                if refusal.code == 404:  # deleted or erased meanwhile
+                    return None
+                raise
+            kind = sample["media_type"].partition("/")[2]
+            path = Path(folders.get(sample["label"], ""), f"{sample['id']}.{SUFFIXES.get(kind, kind)}")
+            (folder / path).write_bytes(image)
+            metadata = "" if sample["metadata"] is None else json.dumps(sample["metadata"], ensure_ascii=False)
+            return [path.as_posix(), sample["label"] or "", sample["external_id"] or "", metadata]
+
+        with progress_bar() as bar, ThreadPoolExecutor(IN_FLIGHT) as pool:
+            rows = [row for row in bar.track(pool.map(save, held), len(held), description="Exporting") if row]
+        write_table(folder / EXPORT_TABLE, rows)
+    erased = len(samples) - len(rows)
+    if as_json:
+        print_json({"exported": len(rows), "without_image": erased})
+    else:
+        say(f"Exported {len(rows)} images to {folder}." + (f" {erased} samples have no image left." if erased else ""))
+    raise typer.Exit(INCOMPLETE if erased else 0)
+
+
+def export_model(
+    name: Name,
+    file: Annotated[Path, typer.Argument(help="A new file, such as model.onnx.")],
+    version: Annotated[int | None, typer.Option(help="By default, the active one.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a version, with its samples' templates and labels, as one ONNX file."""
+    with connect() as client:
+        if file.exists():
+            raise Conflict(f"{file} exists. Choose another name, or delete it first.")
+        number = client.call("GET", path_of(name))["version"] if version is None else version
+        size = file.write_bytes(client.request("GET", f"/admin{path_of(name)}/versions/{number}/onnx").content)
+    print_json({"version": number, "bytes": size}) if as_json else say(f"Wrote version {number} to {file}.")

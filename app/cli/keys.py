@@ -1,0 +1,50 @@
+"""Commands for keys."""
+
+from enum import StrEnum
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from app.cli.client import AsJson, connect, err, print_json, print_table, say
+
+keys = typer.Typer(help="Create, list and revoke keys.", no_args_is_help=True)
+
+
+class Scope(StrEnum):
+    PREDICT = "predict"
+    TEACH = "teach"
+    CURATE = "curate"
+    ADMIN = "admin"
+
+
+@keys.command()
+def create(
+    scope: Scope,
+    classifiers: Annotated[list[str] | None, typer.Option("--classifier", help="Limit it to these; repeat it.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a new key, which cannot be shown again."""
+    with connect() as client:
+        made = client.call("POST", "/admin/keys", json={"scope": scope, "classifiers": classifiers or None})
+    say(f"Key {made['id']} was created.", err)
+    print_json(made) if as_json else say(made["key"])
+
+
+@keys.command("list")
+def list_keys(as_json: AsJson = False) -> None:
+    """List the keys."""
+    with connect() as client:
+        found = list(client.items("/admin/keys"))
+    rows = (
+        (key["id"], key["scope"], ", ".join(key["classifiers"] or ["all"]), key["created_at"][:16]) for key in found
+    )
+    print_json(found) if as_json else print_table(["Id", "Scope", "Classifiers", "Made (UTC)"], rows)
+
+
+@keys.command()
+def revoke(key_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson = False) -> None:
+    """Revoke a key by its id."""
+    with connect() as client:
+        client.call("DELETE", f"/admin/keys/{quote(key_id, safe='')}")
+    print_json({"revoked": key_id}) if as_json else say(f"Key {key_id} is revoked.")

@@ -1,0 +1,38 @@
+"""Scoring taught samples as if they were strangers."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from app.learning.adapter import Adapter
+from app.learning.groups import find_groups
+from app.learning.matching import score
+from app.learning.rows import rows_by_label
+
+FOLDS = 4
+
+
+class Fold(NamedTuple):
+    rows: Tensor
+    scores: Tensor  # [rows, labels]
+    distances: Tensor
+
+
+def leave_out(adapter: Adapter, mu: Tensor, labels: Tensor, fresh: Tensor, asked: Tensor) -> Iterator[Fold]:
+    """Score the `asked` rows with their whole groups of near-duplicates left out of templates and adapter.
+
+    A label with only one group is never asked, since nothing would be left of it.
+    """
+    groups, folds = find_groups(mu, labels), torch.full_like(labels, -1)
+    for own in rows_by_label(labels):
+        distinct, order = groups[own].unique(return_inverse=True)
+        if len(distinct) > 1:
+            folds[own] = order % FOLDS
+    for fold in range(FOLDS):
+        if (out := (folds == fold) & asked).any():
+            kept = ~torch.isin(groups, groups[out])
+            fitted = adapter.refit(mu[kept], labels[kept])
+            found = score(fitted, mu[out], mu[kept], labels[kept], fresh[kept], label_count=int(labels.max()) + 1)
+            yield Fold(out.nonzero()[:, 0], *found)

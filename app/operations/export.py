@@ -1,0 +1,46 @@
+"""A version as one ONNX file."""
+
+import json
+
+import torch
+
+from app.encoding.version_files import MODEL_LOCK
+from app.errors import Conflict
+from app.learning.portable import Portable
+from app.learning.support import columns_of
+from app.operations.activation import refuse_loss
+from app.operations.predict import most_novelty
+from app.service import Service
+from app.store.queries import get_classifier, get_version
+
+MOST_BYTES = 2_000_000_000  # protobuf's limit
+
+
+def export_version(service: Service, name: str, number: int) -> bytes:
+    """The file answers as that version would if it served now, with today's samples."""
+    with service.store.read() as connection:
+        classifier = get_classifier(connection, name)
+        version = get_version(connection, classifier, number)
+        refuse_loss(connection, classifier, version)
+    served = service.registry.get(classifier)
+    if served.version.id != version.id:
+        served = service.registry.load(version)
+    taught = served.taught(classifier)
+    if not taught.members:
+        raise Conflict(f"Classifier {name!r} has no labelled samples, so there is nothing to export. Teach it first.")
+    label_ids, labels = columns_of(taught.members)
+    mu, fresh = torch.stack([m.mu for m in taught.members]), torch.tensor([m.fresh for m in taught.members])
+    network = served.encoder.files.load_network()
+    if 4 * (mu.numel() + sum(weight.numel() for weight in network.parameters())) > 0.95 * MOST_BYTES:
+        raise Conflict(f"Version {number} with its {len(mu)} templates is past ONNX's limit of 2 GB for one file.")
+    metadata = {
+        "classifier": name,
+        "version": number,
+        "labels": [taught.labels[label_id].name for label_id in label_ids],
+        "most_novelty": [most_novelty(classifier, taught.labels[label_id]) for label_id in label_ids],
+        "input_size": network.input_size,
+        "crop": version.crop or [0, 0, 1, 1],
+    }
+    portable = Portable(network, taught.adapter, taught.calibration, mu, labels, fresh)
+    with MODEL_LOCK:
+        return portable.as_onnx({"nightschool": json.dumps(metadata)})

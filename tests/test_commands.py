@@ -1,0 +1,159 @@
+"""The client commands, against a real server."""
+
+import json
+import zipfile
+
+import pytest
+from typer.testing import CliRunner
+
+from app.cli.main import cli
+from benchmarks.server import Classifier
+from tests.checks import QUICK
+from tests.pictures import shapes
+
+
+@pytest.fixture
+def run(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, code=0, **environment):
+        env = {
+            "NIGHTSCHOOL_URL": str(server.http.base_url),
+            "NIGHTSCHOOL_KEY": server.environment["NIGHTSCHOOL_ADMIN_KEY"],
+        }
+        result = CliRunner().invoke(cli, list(map(str, arguments)), env=env | environment, catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return json.loads(result.stdout) if "--json" in arguments else result.output
+
+    return run
+
+
+def write_folders(root, samples):
+    for number, sample in enumerate(samples):
+        (root / sample.label).mkdir(parents=True, exist_ok=True)
+        (root / sample.label / f"{number}.png").write_bytes(sample.image)
+    return root
+
+
+def test_teaching_a_folder_passes_over_litter_reports_bad_files_and_resumes(run, server, tmp_path):
+    name, folder = server.create().name, write_folders(tmp_path / "photos", shapes(15))
+    for litter in (".DS_Store", "ring/Thumbs.db", "ring/._1.png"):
+        (folder / litter).write_bytes(b"x")
+    for bad, data in {
+        "box/cut.png": shapes(1)[0].image[:99],
+        "box/twice.png": shapes(1)[0].image,
+        "loose.png": b"x",
+    }.items():
+        (folder / bad).write_bytes(data)
+    first = run("teach", name, folder, "--json", code=3)
+    assert (first["taught"], first["known"], len(first["failed"])) == (45, 0, 3)
+    errors = " ".join(f"{fault['file']} {fault['error']}" for fault in first["failed"])
+    assert all(words in errors for words in ("cut.png It is truncated", "loose.png It has no label", "--relabel"))
+    write_folders(folder, shapes(16))
+    assert "Taught 3 images in 3 labels; 45 known, 3 failed" in run("teach", name, folder, code=3)
+
+
+def test_predicting_and_evaluating(run, server, tmp_path):
+    name, samples = server.create().name, shapes(2)
+    folder = write_folders(tmp_path / "photos", samples)
+    run("teach", name, "--label", "[bold]ring", *folder.glob("ring/*"))
+    run("teach", name, "--label", "box", folder / "box")
+    assert "[bold]ring" in run("predict", name, folder / "ring/0.png")
+    assert [answer["label"] for answer in run("predict", name, folder / "box", "--json")["predictions"]] == ["box"] * 2
+    run("rename", name, "[bold]ring", "ring")
+    result = run("evaluate", name, folder, "--json")
+    assert (result["accuracy"], result["taught"]) == (4 / 6, 4)
+    assert {own["label"]: own["accuracy"] for own in result["labels"]} == {"ring": 1, "box": 1, "cross": 0}
+    assert {own["label"] for own in result["confusions"]} == {"cross"}
+    assert "Accuracy 66.7%" in run("evaluate", name, folder)
+    assert "add samples" in run("insight", name)
+    assert name in run("classifiers")
+
+
+def test_errors_name_their_cause_once(run, server, taught, tmp_path):
+    folder = write_folders(tmp_path / "photos", shapes(2))
+    assert "--label" in run("teach", taught.name, folder / "ring", code=1)
+    assert run("teach", "bad name", folder, code=1).count("cannot name") == 1
+    assert run("predict", taught.name, folder, "--label", "star", code=1).count("'star'") == 1
+    assert "no classifier" in run("predict", "absent", folder, code=1)
+    assert "key" in run("classifiers", code=1, NIGHTSCHOOL_KEY="wrong")
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/admin.key").write_text(server.environment["NIGHTSCHOOL_ADMIN_KEY"])
+    assert taught.name in run("classifiers", NIGHTSCHOOL_KEY="")
+
+
+def test_an_export_teaches_the_same_labels_back_as_folders_a_zip_or_its_table(run, server, tmp_path):
+    labels = [
+        "../up",
+        "a/b",
+        "a_b",
+        "A",
+        "a",
+        "CON",
+        "=1+1",
+        "'=x",
+        ".hidden",
+        "猫" * 200,
+        'say "hi", <b>',
+        "Thumbs.db",
+    ]
+    source, samples = server.create(), shapes(5)
+    source.teach([sample._replace(label=label) for sample, label in zip(samples, labels, strict=False)])
+    query = {"external_id": "@sku", "metadata": '{"a": "é"}'}
+    server.call("POST", f"{source.path}/samples", content=samples[-1].image, params=query)
+    folder = tmp_path / "out/export"
+    assert run("export", source.name, folder, "--json") == {"exported": 13, "without_image": 0}
+    assert [path.name for path in folder.parent.iterdir()] == ["export"]
+    assert ",'=1+1," in (folder / "nightschool.csv").read_text()
+    assert "not empty" in run("export", source.name, folder, code=1)
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        for path in folder.rglob("*"):
+            archive.write(path, path.relative_to(folder.parent))
+        archive.writestr("__MACOSX/export/._a", "x")
+
+    def contents(classifier, fields):
+        listed = server.call("GET", f"{classifier.path}/samples")["items"]
+        return {
+            server.http.get(f"/v1{classifier.path}/samples/{s['id']}/image").content: [s[f] for f in fields]
+            for s in listed
+        }
+
+    everything = ["label", "external_id", "metadata"]
+    for path, fields in ((folder, ["label"]), ("all.zip", ["label"]), (folder / "nightschool.csv", everything)):
+        copy = server.create()
+        run("teach", copy.name, path, "--unlabelled")
+        assert contents(copy, fields) == contents(source, fields)
+
+
+def test_nights_versions_and_rollback(run, server, taught):
+    assert "Skipped" in run("sleep", server.create().name, code=3)
+    taught.start_night(**QUICK)
+    assert "Promoted, version 1" in run("sleep", taught.name)
+    assert run("sleep", taught.name, "--from-scratch", "--minutes", "0.01", "--json")["version"] == 2
+    assert [run("rollback", taught.name, "--json")["number"] for _ in range(2)] == [1, 0]
+    assert "No version" in run("rollback", taught.name, code=1)
+    run("rollback", taught.name, 2)
+    assert [version["active"] for version in run("versions", taught.name, "--json")] == [True, False, False]
+    assert "active" in run("versions", taught.name)
+
+
+def test_schedules_and_keys(run, server):
+    name = server.create().name
+    assert "only when asked" in run("schedule", name)
+    run("schedule", name, "30 2 * * 1", "--timezone", "Asia/Tokyo")
+    assert "30 2 * * 1 in Asia/Tokyo, by swrl" in run("schedule", name, "--method", "swrl")
+    assert run("schedule", name, "--off", "--json") is None
+    assert "no classifier" in run("schedule", "absent", code=1)
+    made = run("keys", "create", "curate", "--classifier", name, "--json")
+    assert [own["name"] for own in run("classifiers", "--json", NIGHTSCHOOL_KEY=made["key"])] == [name]
+    assert made["id"] in run("keys", "list")
+    run("keys", "revoke", made["id"])
+    assert "revoked" in run("classifiers", code=1, NIGHTSCHOOL_KEY=made["key"])
+
+
+def test_the_demo_lives_a_day_and_a_night_and_tidies_up(run, server, monkeypatch):
+    monkeypatch.setattr("app.cli.demo.TRAINING_SECONDS", 1)
+    monkeypatch.setattr("app.cli.demo.INPUT_SIZE", 16)
+    result = run("demo", "--json")
+    assert result["night"]["report"]["samples"]["new"] == 150
+    assert server.http.get(f"/v1{Classifier(server, result['classifier']).path}").status_code == 404

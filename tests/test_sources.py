@@ -1,0 +1,87 @@
+"""Folders, zips and tables as people save them."""
+
+import zipfile
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from app.cli.export import folder_names
+from app.cli.sources import LabelFrom, find_items
+from app.cli.tables import read_table, write_table
+from app.errors import BadInput
+from app.operations.text import normal_label
+
+LABELS = st.text(st.characters(exclude_categories=["Cc", "Cs"]) | st.sampled_from("'=+-@,;\"./aA "), min_size=1)
+LABELS = LABELS.map(normal_label).filter(bool)
+
+
+def labels_in(path, **options):
+    with ExitStack() as stack:
+        return [item.label for item in find_items([path], stack, with_labels=True, **{"encoding": "utf-8"} | options)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,label\nx/a.png,Café\nx/b.png,007\n",
+        "\ufeffsep=;\r\nFile name;Class\r\nx\\a.png;Café\r\n;\r\nx\\b.png;007",
+        'Our photos,,\n\nnote,Label ,PATH\n"a, b", Cafe\u0301, x/a.png\n,007,x/b.png\n,,\n',
+        "x/a.png\tCafé\rx/b.png\t007\r",
+    ],
+)
+def test_tables_as_spreadsheets_save_them(tmp_path, text):
+    (tmp_path / "x").mkdir()
+    (tmp_path / "x/a.png").touch()
+    (tmp_path / "t.csv").write_bytes(text.encode())
+    rows = [row[:2] for row in read_table(tmp_path / "t.csv", "utf-8")]
+    assert rows == [(tmp_path / "x/a.png", "Café"), (tmp_path / "x/b.png", "007")]
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        ("path,label\na.png,Café".encode("cp1252"), "--encoding"),
+        (b"path,label\na.png,salt, fine", "Line 2"),
+        (b'path,label\na.png,"open\nb.png,x\n', "quote"),
+        (b"path,class,tag\na.png,a,b", "two columns"),
+        (b"where,what\na.png,a", "headings"),
+        (b"", "headings"),
+    ],
+)
+def test_an_ambiguous_table_is_refused_with_its_cause(tmp_path, data, words):
+    (tmp_path / "t.csv").write_bytes(data)
+    with pytest.raises(BadInput, match=words):
+        labels_in(tmp_path / "t.csv")
+
+
+@given(st.lists(LABELS, min_size=1, max_size=5))
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+def test_any_labels_survive_a_table_and_get_folders_of_their_own(tmp_path, labels):
+    write_table(tmp_path / "t.csv", [["a.png", label, "", ""] for label in labels])
+    assert labels_in(tmp_path / "t.csv") == labels
+    names = folder_names(set(labels)).values()
+    assert len({name.casefold() for name in names}) == len(set(labels))
+    assert all("/" not in name and not name.startswith(".") for name in names)
+
+
+def test_nested_folders_need_a_choice(tmp_path):
+    (tmp_path / "fruit/apple").mkdir(parents=True)
+    (tmp_path / "fruit/apple/1.png").touch()
+    (tmp_path / "fruit/apple/again").symlink_to(tmp_path)
+    with pytest.raises(BadInput, match="'fruit' or 'apple'"):
+        labels_in(tmp_path)
+    assert [labels_in(tmp_path, label_from=choice) for choice in LabelFrom] == [["fruit"], ["apple"]]
+
+
+def test_zip_names_without_the_unicode_flag(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("all\\cafXX\\1.png", "x")
+    plain = (tmp_path / "a.zip").read_bytes()
+    (tmp_path / "a.zip").write_bytes(plain.replace(b"XX", "é".encode()))
+    assert labels_in(tmp_path / "a.zip") == ["café"]
+    (tmp_path / "a.zip").write_bytes(plain.replace(b"XX", "és".encode("cp850")))
+    with pytest.raises(BadInput, match="--encoding"):
+        labels_in(tmp_path / "a.zip")
+    assert labels_in(tmp_path / "a.zip", encoding="cp850") == ["cafés"]

@@ -1,0 +1,161 @@
+"""SWRL's learning code on its own, on the CPU and on a GPU if there is one. It needs no web or database."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.learning.recipes import PretrainedSwrlOptions
+from app.learning.rows import fair_share
+from tests.test_methods import BACKBONES, DEVICES, lessons_of, pictures, run_on, tiny
+from worker.methods.swrl.cortex import cortex_of
+from worker.methods.swrl.drift import fit_drift
+from worker.methods.swrl.integration import learn_shares, mix
+from worker.methods.swrl.memory import MOST_RIPPLES, Memory
+from worker.methods.swrl.night import swrl
+from worker.methods.swrl.protection import leading_directions, measure_use, projector, protected_basis
+from worker.methods.swrl.ripples import generate, measure_levels
+from worker.methods.training import train
+
+CPU = torch.device("cpu")
+
+
+def seeded(seed=0):
+    return torch.Generator().manual_seed(seed)
+
+
+def observed(backbone, count):
+    cortex = cortex_of(tiny(backbone), CPU)
+    return cortex, cortex.observe(pictures(count)[0], CPU)
+
+
+@given(st.integers(0, 1000), st.integers(1, 12), st.floats(0.5, 0.999))
+def test_the_protected_basis_is_the_smallest_that_holds_the_energy(seed, columns, energy):
+    factor = torch.randn(8, columns, generator=seeded(seed)) * torch.logspace(0, -1, 8)[:, None]
+    basis = protected_basis(leading_directions(factor, seeded()), energy)
+    held = (basis.T @ factor).square().sum(dim=1).cumsum(dim=0) / factor.square().sum()
+    assert torch.allclose(basis.T @ basis, torch.eye(basis.shape[1]), atol=1e-4)
+    assert held[-1] > energy - 1e-3 and (held[:-1] < energy + 1e-3).all()
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_projected_training_keeps_old_outputs_and_learns_new_ones(backbone):
+    moves = {}
+    for energy in (0, 0.999):
+        cortex, hidden = observed(backbone, 2)
+        old, new = hidden[:1], torch.randn(hidden[:1].shape, generator=seeded()).abs()
+        before = cortex.encode(torch.cat([old, new]))
+        aim = torch.randn(before.shape[1], generator=seeded())
+        use = measure_use(
+            cortex, old.repeat_interleave(8, dim=0), lambda mu, _, aim=aim: (mu @ aim).mean(), seeded(), literal=False
+        )
+        bases = {name: protected_basis(leading_directions(own, seeded()), energy) for name, own in use.items()}
+        weights = [layer.weight.requires_grad_() for layer in cortex.layers.values()]
+
+        def loss_of(aim=aim, cortex=cortex, new=new):
+            return -(cortex(new) @ aim).sum()
+
+        train(
+            loss_of,
+            [(weights, 3e-3)],
+            iter([()] * 30),
+            steps=30,
+            run=run_on("cpu"),
+            after_step=projector(cortex, bases),
+        )
+        moves[energy] = (cortex.encode(torch.cat([old, new])) - before).norm(dim=1)
+    assert moves[0.999][0] < moves[0][0] / 5
+    assert moves[0.999][1] > moves[0][1] / 4
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_ripples_recall_their_templates_without_copying_an_activation(backbone):
+    cortex, hidden = observed(backbone, 16)
+    mu, starts = cortex.encode(hidden), cortex.sketch(hidden, torch.arange(16) % 2, seeded())
+    ripples = generate(cortex, starts, mu, measure_levels(cortex, hidden), 60, run_on("cpu"))
+    assert (cortex.encode(ripples) - mu).norm() < (cortex.encode(starts) - mu).norm() / 2
+    assert not torch.isclose(starts.flatten(1)[:, -32:], hidden.float().flatten(1)[:, -32:]).all(dim=1).any()
+
+
+def test_learned_shares_agree_with_both_models_better_than_constant_ones():
+    cortex, hidden = observed("vit", 32)
+    neocortex, ripples = cortex.weights(), (hidden[::2], hidden[1::2])
+    hippocampus = {name: w + 0.05 * torch.randn(w.shape, generator=seeded()) for name, w in neocortex.items()}
+
+    def encoded(weights):
+        cortex.load(weights)
+        return [torch.nn.functional.normalize(cortex.encode(own), dim=1) for own in ripples]
+
+    def disagreement(shares):
+        old, new = encoded(mix(neocortex, hippocampus, shares))
+        return (old - encoded(neocortex)[0]).square().sum() + (new - encoded(hippocampus)[1]).square().sum()
+
+    units = torch.nn.functional.normalize
+    learned = learn_shares(cortex, neocortex, hippocampus, ripples, units, 0.5, run_on("cpu"))
+    assert all(len(learned[name]) == len(weight) for name, weight in neocortex.items())
+    assert disagreement(learned) < disagreement({name: torch.tensor(0.5) for name in learned})
+
+
+@given(st.integers(0, 1000))
+def test_the_drift_map_follows_a_smooth_move_and_leaves_no_move_alone(seed):
+    points = torch.nn.functional.normalize(torch.randn(300, 8, generator=seeded(seed)), dim=1)
+    moved = points + 0.1 * points @ torch.randn(8, 8, generator=seeded(seed + 1)) + 0.2
+    assert (fit_drift(points[:250], moved[:250])(points[250:]) - moved[250:]).norm() < (moved - points)[250:].norm() / 8
+    assert torch.equal(fit_drift(points, points)(moved), moved)
+
+
+@given(st.lists(st.integers(0, 5), min_size=1, max_size=40), st.integers(1, 40))
+def test_a_fair_share_shorts_no_label_while_another_is_two_ahead(labels, total):
+    labels = torch.tensor(labels)
+    rows = fair_share(labels, total, seeded())
+    counts, available = labels[rows].bincount(minlength=6), labels.bincount(minlength=6)
+    assert len(rows.unique()) == min(total, len(labels))
+    assert (counts[counts < available] >= counts.max() - 1).all()
+
+
+def test_memory_is_bounded_and_drops_the_ripples_of_deleted_samples():
+    def night(keys):
+        layer = {"a": torch.randn(900, 768, generator=seeded(len(keys)))}
+        return Memory(
+            nights=1, ripples=keys[:, None].bfloat16(), keys=keys, directions=layer, levels={"a": torch.ones(2, 3)}
+        )
+
+    labels = (torch.arange(1500) < 5).long()
+    lessons = lessons_of(labels, labels > 0)
+    memory = night(torch.arange(1000)).joined(night(torch.arange(1000, 1500)), lessons, seeded())
+    assert (len(memory.ripples), memory.directions["a"].shape) == (MOST_RIPPLES, (900, 768))
+    read = Memory.read(memory.stored(), ["a"], replace(lessons, keys=torch.arange(5)), CPU)
+    assert (read.nights, sorted(read.keys.tolist())) == (2, [0, 1, 2, 3, 4])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize("has_memory", [True, False])
+def test_a_night_reads_no_older_image_adds_no_weight_and_carries_old_templates(device, backbone, has_memory):
+    network, (images, labels) = tiny(backbone), pictures(48)
+    images[24:, :, :, 2] += 60
+    labels[24:] += 2
+    options, memory, read = PretrainedSwrlOptions(top_learning_rate=2e-3, effort=0.5), {}, set()
+    if has_memory:
+        first = swrl(
+            network,
+            lessons_of(labels[:24], labels[:24] >= 0, network(images[:24]).detach(), images),
+            options,
+            run_on(device),
+        )
+        network, memory = first.network.cpu(), first.memory
+    before, shapes = network(images).detach(), {name: weight.shape for name, weight in network.state_dict().items()}
+
+    def watched(rows, size):
+        read.update(rows.tolist())
+        return images[rows]
+
+    lessons = replace(lessons_of(labels, labels >= 2, before), images=watched, memory=lambda: memory)
+    candidate = swrl(network, lessons, options, replace(run_on(device), first_night=False))
+    after = candidate.network.cpu()(images)[:24, 0]
+    assert read == set(range(24, 48))
+    assert {name: weight.shape for name, weight in candidate.network.state_dict().items()} == shapes
+    assert (candidate.carry(before[:24], None)[:, 0] - after).norm() < (before[:24, 0] - after).norm() / 2
+    assert set(labels[candidate.memory["keys"]].tolist()) == {0, 1, 2, 3}

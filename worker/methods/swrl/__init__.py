@@ -1,0 +1,1 @@
+"""Sharp-Wave Ripples Learning (Sun, Hu et al.), reconstructed from the paper's text, whose equations we lack."""
