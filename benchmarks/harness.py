@@ -18,13 +18,20 @@ Figures = dict[str, float]
 Benchmark = Callable[[Server, Path, int], Figures]  # a server, the data folder and a seed
 
 
-def parse_arguments(description: str | None, names: Sequence[str], *, seeds: int = 1) -> argparse.Namespace:
+def parse_arguments(
+    description: str | None,
+    names: Sequence[str],
+    *,
+    seeds: int = 1,
+    more: Callable[[argparse.ArgumentParser], None] = lambda _: None,
+) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("names", nargs="*", help=f"what to run; by default all of: {', '.join(names)}")
     parser.add_argument("--data", type=Path, required=True, help="the folder of image sets")
     parser.add_argument("--seeds", type=int, default=seeds)
     parser.add_argument("--servers", type=int, default=1, help="runs at a time; above 1, timings mean nothing")
     parser.add_argument("--verbose", action="store_true", help="also log each night's training and gate")
+    more(parser)
     arguments = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("benchmarks").setLevel(logging.DEBUG if arguments.verbose else logging.INFO)

@@ -1,0 +1,95 @@
+"""The SWRL paper's three settings and its ablations, keeping no image unless asked.
+
+A name is a file in the data folder, or the path of your own zip or folder of `[domain/]train|test/<label>/<file>`.
+With domains, each is a night. Otherwise the labels are dealt out over the nights.
+"""
+
+import argparse
+import time
+from functools import partial
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from benchmarks.harness import Figures, parse_arguments, print_table, run_all
+from benchmarks.image_sets import by_domain, by_label, load
+from benchmarks.metrics import hits
+from benchmarks.server import Server, log
+
+PLAIN = {"preview": False, "integration": "none", "ripples_in_drift": False}
+VARIANTS: dict[str, dict[str, Any]] = {  # what each asks of its nights
+    "default": {},
+    "never-slept": {},
+    "first-night-only": {},
+    "plain-fine-tuning": {"gate": False, "options": PLAIN},
+    "plain-fine-tuning-gated": {"options": PLAIN},
+    "preview-only": {"gate": False, "options": {"hippocampus": False}},
+    "constant-pi": {"gate": False, "options": {"integration": "constant"}},
+    "literal-eq-7": {"gate": False, "options": {"protection": "literal"}},
+    "full": {"gate": False},
+    "all-at-once": {},
+    "sleep": {"method": "sleep"},
+}
+
+
+def live(server: Server, data: Path, seed: int, *, file: str, variant: str, arguments: argparse.Namespace) -> Figures:
+    train, test = (load(data / file, split, per_label=arguments.per_label) for split in ("train", "test"))
+    has_domains = len({sample.domain for sample in train}) > 1
+    days = by_domain(train) if has_domains else by_label(train, arguments.nights, seed)
+    labels = [sorted({sample.label for sample in day}) for day in days]
+    tests = by_domain(test) if has_domains else [[s for s in test if s.label in own] for own in labels]
+    classifier = server.create(
+        backbone=arguments.backbone,
+        input_size=arguments.input_size,
+        keep_images=arguments.keep_images or variant == "sleep",
+    )
+    sleeping = {"never-slept": [], "first-night-only": [0], "all-at-once": [len(days) - 1]}.get(
+        variant, range(len(days))
+    )
+    history: list[list[float]] = []  # after each night, the accuracy on each day so far
+    seconds, promoted = [], 0
+    for number, day in enumerate(days):
+        classifier.teach(day)
+        if number in sleeping:
+            started, request = time.monotonic(), {"method": "swrl", "seed": seed} | VARIANTS[variant]
+            promoted += classifier.night(**request)["state"] == "promoted"
+            seconds.append(time.monotonic() - started)
+        queries = [{"labels": own} if arguments.tasks else {} for own in labels]
+        history.append(
+            [
+                100 * hits(classifier.settled(t, **q), t).mean()
+                for t, q in zip(tests[: number + 1], queries, strict=False)
+            ]
+        )
+        log.info("%s scores %s", classifier.name, " ".join(f"{accuracy:.1f}" for accuracy in history[-1]))
+    server.call("DELETE", classifier.path)
+    final, earlier = history[-1], range(max(1, len(days) - 1))
+    return {
+        "top-1": sum(accuracy * len(own) for accuracy, own in zip(final, tests, strict=True)) / sum(map(len, tests)),
+        "average accuracy": mean(final),
+        "backward transfer": mean(final[day] - history[day][day] for day in earlier),
+        "forgetting": mean(max(after[day] for after in history[day:]) - final[day] for day in earlier),
+        "promoted": promoted,
+        "seconds a later night": mean(seconds[1:] or [0]),
+    }
+
+
+def more_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--variants", nargs="+", choices=list(VARIANTS), default=list(VARIANTS))
+    parser.add_argument("--nights", type=int, default=5, help="for a set without domains")
+    parser.add_argument("--tasks", action="store_true", help="task-incremental: choose among the day's own labels")
+    parser.add_argument("--keep-images", action="store_true", help="to encode templates again; training reads none")
+    parser.add_argument("--backbone")
+    parser.add_argument("--input-size", type=int)
+    parser.add_argument("--per-label", type=int, help="cut an npz to its first images of each label")
+
+
+if __name__ == "__main__":
+    arguments = parse_arguments(__doc__, ["grocery.zip", "pacs.zip"], more=more_arguments)
+    runs = {
+        f"{file}, {variant}": partial(live, file=file, variant=variant, arguments=arguments)
+        for file in arguments.names
+        for variant in arguments.variants
+    }
+    arguments.names = list(runs)
+    print_table("Run", run_all(runs, arguments))
