@@ -30,7 +30,10 @@ class Server:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.data_dir, self.log = folder / "data", folder / f"{self.port}.log"
-        self.environment = {"NIGHTSCHOOL_ADMIN_KEY": secrets.token_urlsafe()} | environment
+        self.environment = {
+            "NIGHTSCHOOL_ADMIN_KEY": secrets.token_urlsafe(),
+            "XDG_CONFIG_HOME": str(folder),
+        } | environment
         headers = {"Authorization": f"Bearer {self.environment['NIGHTSCHOOL_ADMIN_KEY']}".strip()}
         self.http = httpx.Client(
             base_url=f"http://127.0.0.1:{self.port}", headers=headers, timeout=600, trust_env=False

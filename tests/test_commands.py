@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from app.cli.main import cli
-from benchmarks.server import Classifier
+from benchmarks.server import Classifier, running
 from tests.checks import QUICK
 from tests.pictures import shapes
 
@@ -62,7 +62,7 @@ def test_predicting_and_evaluating(run, server, tmp_path):
     assert [answer["label"] for answer in run("predict", name, folder / "box", "--json")["predictions"]] == ["box"] * 2
     run("rename", name, "[bold]ring", "ring")
     result = run("evaluate", name, folder, "--json")
-    assert (result["accuracy"], result["taught"]) == (4 / 6, 4)
+    assert (result["accuracy"], result["like_taught"]) == (4 / 6, 4)
     assert {own["label"]: own["accuracy"] for own in result["labels"]} == {"ring": 1, "box": 1, "cross": 0}
     assert {own["label"] for own in result["confusions"]} == {"cross"}
     assert "Accuracy 66.7%" in run("evaluate", name, folder)
@@ -77,9 +77,15 @@ def test_errors_name_their_cause_once(run, server, taught, tmp_path):
     assert run("predict", taught.name, folder, "--label", "star", code=1).count("'star'") == 1
     assert "no classifier" in run("predict", "absent", folder, code=1)
     assert "key" in run("classifiers", code=1, NIGHTSCHOOL_KEY="wrong")
-    (tmp_path / "data").mkdir()
-    (tmp_path / "data/admin.key").write_text(server.environment["NIGHTSCHOOL_ADMIN_KEY"])
-    assert taught.name in run("classifiers", NIGHTSCHOOL_KEY="")
+
+
+def test_commands_find_a_made_key_from_any_folder_but_keep_it_on_this_machine(run, tmp_path):
+    home = {"XDG_CONFIG_HOME": str(tmp_path / "config")}
+    with running("--no-worker", NIGHTSCHOOL_ADMIN_KEY="", NIGHTSCHOOL_BACKBONE="pixels", **home) as own:
+        keyless = home | {"NIGHTSCHOOL_KEY": "", "NIGHTSCHOOL_URL": str(own.http.base_url)}
+        assert run("classifiers", "--json", **keyless) == []
+        elsewhere = {"NIGHTSCHOOL_URL": f"http://127.0.0.2:{own.port}", "NIGHTSCHOOL_DATA_DIR": str(own.data_dir)}
+        assert "no valid key" in run("classifiers", code=1, **keyless | elsewhere)
 
 
 def test_an_export_teaches_the_same_labels_back_as_folders_a_zip_or_its_table(run, server, tmp_path):

@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 
-from app.admin_key import find_admin_key
+from app.admin_key import find_local_key
 from app.errors import NightschoolError
 from app.settings import Settings
 
@@ -85,7 +85,13 @@ def connect() -> Iterator[Client]:
         is_local = (settings.url.host or "").strip("[]") in LOOPBACK
         # The key in this machine's data folder is never sent to another machine.
         given = settings.key or settings.admin_key
-        key = given.get_secret_value().strip() if given else find_admin_key(settings) if is_local else None
+        key = (
+            given.get_secret_value().strip()
+            if given
+            else find_local_key(settings, settings.url.port or 0)
+            if is_local
+            else None
+        )
         if not key or not (key.isascii() and key.isprintable()):
             raise NightschoolError(
                 "There is no valid key. Set NIGHTSCHOOL_KEY, or NIGHTSCHOOL_DATA_DIR on the server's machine."

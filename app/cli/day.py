@@ -103,8 +103,8 @@ def evaluate(
         print_table(["Label", "Images", "Accuracy", "Unknown"], (own.values() for own in result["labels"]))
         print_confusions(result["confusions"])
         say(f"Accuracy {result['accuracy']:.1%} on {result['images']} images; {result['unknown']} came back unknown.")
-        if result["taught"]:
-            say(f"{result['taught']} of them were taught, so this is better than new images will get.")
+        if result["like_taught"]:
+            say(f"{result['like_taught']} of them match a taught sample, so new images may do worse.")
     _finish(sent)
 
 
@@ -117,7 +117,7 @@ def evaluation(sent: Sent) -> dict[str, Any]:
         "images": len(sent.done),
         "accuracy": sum(pairs[label, label] for label in counts) / len(sent.done) if sent.done else None,
         "unknown": unknown.total(),
-        "taught": sum(reply["neighbors"][0]["similarity"] > 0.9999 for _, reply in sent.done),
+        "like_taught": sum(reply["neighbors"][0]["similarity"] > 0.9999 for _, reply in sent.done),
         "labels": [
             {"label": label, "images": count, "accuracy": pairs[label, label] / count, "unknown": unknown[label]}
             for label, count in sorted(counts.items())

@@ -1,5 +1,7 @@
 """The `nightschool` command. Only `serve` and `worker` import torch, so that `--help` is quick."""
 
+import io
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +23,12 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
 )
 DataDir = Annotated[Path | None, typer.Option(help="Where everything is stored.", show_default="./data")]
+
+
+@cli.callback()
+def _print_any_label() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @cli.command()

@@ -7,7 +7,7 @@ import time
 
 import uvicorn
 
-from app.admin_key import ensure_admin_key, key_file
+from app.admin_key import ensure_admin_key, key_file, leave_signpost
 from app.api.main import create_api
 from app.child import start_child
 from app.errors import NightschoolError
@@ -32,6 +32,8 @@ def serve(settings: Settings, host: str, port: int, *, with_worker: bool) -> Non
         raise NightschoolError(
             f"Cannot listen on {host} port {port}: {error.strerror}. Use --host or --port."
         ) from error
+    if settings.admin_key is None:
+        leave_signpost(settings, port)
     if with_worker:
         threading.Thread(target=_supervise_worker, args=[settings], daemon=True).start()
     log.info("Serving on http://%s:%d, computing on %s", host, port, service.hardware.name)
