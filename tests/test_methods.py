@@ -102,6 +102,21 @@ def test_sleep_draws_labels_apart_and_changes_only_the_top(device, backbone):
     assert all(map(torch.equal, frozen, trained.backbone.blocks[0].parameters()))
 
 
+def test_the_gentler_average_lies_half_way_and_is_taken_when_preferred():
+    (images, labels), moves = pictures(20), []
+    for is_preferred in (False, True):
+        network, run = tiny("vit"), replace(run_on("cpu"), prefers_second=lambda *_, answer=is_preferred: answer)
+        evening = torch.nn.utils.parameters_to_vector(network.backbone.parameters())
+        candidate = sleep(
+            network,
+            lessons_of(labels, labels >= 0, network(images).detach(), images),
+            SleepOptions(learning_rate=1e-3, effort=0.2),
+            run,
+        )
+        moves.append(torch.nn.utils.parameters_to_vector(candidate.network.backbone.parameters()) - evening)
+    assert moves[0].norm() > 0.01 and torch.allclose(moves[0] / 2, moves[1], atol=1e-6)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_without_images_templates_are_carried_to_where_the_images_would_land(device):
     network, (images, labels) = tiny("dinov2"), pictures(20)

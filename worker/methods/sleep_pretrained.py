@@ -28,6 +28,7 @@ from worker.methods.trials import choose_input_size, has_no_upright
 
 AUGMENTATION = Augmentation(least_area=0.45, aspect=0.15, degrees=20, light=0.12)
 DEPTH_DECAY = 0.85
+GENTLE_SHARE = 0.5
 VAE_RATE = 1e-4
 KL_WEIGHT = 0.01
 DREAM_BATCH = 128
@@ -93,13 +94,19 @@ def _train_top(network: PretrainedNetwork, count: int, lessons: Lessons, options
             features = backbone.features(network.stem(pixels))
         return objective(features, labels[rows], noise)
 
-    plastic = [(weight, weight.detach().clone()) for block in top for weight in block.parameters()]
+    evening = [weight.detach().clone() for weight in backbone.parameters()]
     steps = train(loss_of, [*groups, *objective.groups()], batches(), steps=steps, run=run.part(0.02, 1))
+    network.zero_grad()
     # Averaging with the evening's weights keeps what the backbone knew and the samples cannot show.
-    for weight, evening in plastic:
-        weight.detach().lerp_(evening, 1 - options.blend)
+    # How much of that is worth keeping depends on the images, so there are two averages to choose from.
+    blends, blend = {options.blend: network, options.blend * GENTLE_SHARE: copy.deepcopy(network)}, options.blend
+    for share, own in blends.items():
+        for weight, start in zip(own.backbone.parameters(), evening, strict=True):
+            weight.detach().lerp_(start, 1 - share)
+    if run.prefers_second(blends[blend], blends[blend * GENTLE_SHARE], run.part(1, 1)):
+        blend *= GENTLE_SHARE
     notes = {"steps": steps, "plastic_blocks": count, "view_size": size, "quarter_turns": augmentation.quarter_turns}
-    return Candidate(network=network, notes=notes)
+    return Candidate(network=blends[blend], notes=notes | {"blend": blend})
 
 
 def _dream(network: PretrainedNetwork, lessons: Lessons, options: SleepOptions, run: Run) -> Candidate:

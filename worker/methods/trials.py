@@ -1,5 +1,7 @@
 """Cheap trials on the network that a night starts from, which choose its input size and its augmentation."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -7,6 +9,7 @@ from torch.nn.functional import normalize
 from app.learning.adapter import fit_whitening
 from app.learning.calibration import fit_scale, log_losses
 from app.learning.matching import score
+from app.learning.network import Network
 from app.learning.precision import mixed_precision
 from app.learning.pretrained import DEFAULT_INPUT_SIZE, PretrainedNetwork
 from app.learning.rows import rows_by_label
@@ -26,16 +29,33 @@ UPRIGHT_LABEL_ALIGNMENT = 0.3
 
 @torch.no_grad()
 def encode(
-    network: PretrainedNetwork, lessons: Lessons, rows: Tensor, size: int, run: Run, *, turns: int = 0
+    network: Network, images: Callable[[Tensor, int], Tensor], rows: Tensor, size: int, run: Run, *, turns: int = 0
 ) -> Tensor:
     """Return mu [rows, width] at an input size, after `turns` quarter turns."""
     parts = []
     for part in rows.split(32):
         run.progress(0)
         with mixed_precision(run.device):
-            images = lessons.images(part, size).to(run.device).rot90(turns, dims=(1, 2))
-            parts.append(network(images)[:, 0].float().cpu())
+            turned = images(part, size).to(run.device).rot90(turns, dims=(1, 2))
+            parts.append(network(turned)[:, 0].float().cpu())
     return torch.cat(parts)
+
+
+def losses_of(mu: Tensor, labels: Tensor, splits: list[Tensor]) -> Tensor:
+    """For each split in turn, return the log losses of the other rows against those that it marks."""
+    scores = [
+        score(
+            fit_whitening(mu[own], labels[own]),
+            mu[~own],
+            mu[own],
+            labels[own],
+            own[own],
+            label_count=int(labels.max()) + 1,
+        )[0]
+        for own in splits
+    ]
+    found, truth = torch.cat(scores), torch.cat([labels[~own] for own in splits])
+    return log_losses(found, truth, fit_scale(found, truth))
 
 
 def _trial_rows(lessons: Lessons, per_label: int, run: Run) -> list[Tensor]:
@@ -58,15 +78,11 @@ def choose_input_size(network: PretrainedNetwork, lessons: Lessons, run: Run) ->
     labels = lessons.labels[rows].unique(return_inverse=True)[1]
 
     def losses_at(size: int) -> Tensor:
-        mu, scores = encode(network, lessons, rows, size, run), torch.empty(len(rows), len(chosen))
-        for kept in (halves, ~halves):
-            adapter = fit_whitening(mu[kept], labels[kept])
-            scores[~kept] = score(adapter, mu[~kept], mu[kept], labels[kept], kept[kept], label_count=len(chosen))[0]
-        return log_losses(scores, labels, fit_scale(scores, labels))
+        return losses_of(encode(network, lessons.images, rows, size, run), labels, [halves, ~halves])
 
     full, stride = losses_at(DEFAULT_INPUT_SIZE), network.backbone.stride
     for size in (size // stride * stride for size in SMALLER_SIZES):
-        if paired_gain(full - losses_at(size), labels)[1] >= SMALLER_Z:
+        if paired_gain(full - losses_at(size), torch.cat([labels[~halves], labels[halves]]))[1] >= SMALLER_Z:
             return size
     return DEFAULT_INPUT_SIZE
 
@@ -85,9 +101,9 @@ def has_no_upright(network: PretrainedNetwork, lessons: Lessons, run: Run) -> bo
         return False
     size, alignments = TURN_SIZE // network.backbone.stride * network.backbone.stride, []
     for rows in chosen:
-        plain = encode(network, lessons, rows, size, run)
+        plain = encode(network, lessons.images, rows, size, run)
         for turns in (1, 2):
-            moves = normalize(encode(network, lessons, rows, size, run, turns=turns) - plain, dim=1)
+            moves = normalize(encode(network, lessons.images, rows, size, run, turns=turns) - plain, dim=1)
             alignments.append(float((moves @ moves.T).fill_diagonal_(0).sum()) / (len(rows) * (len(rows) - 1)))
             if alignments[-1] > UPRIGHT_LABEL_ALIGNMENT:
                 return False

@@ -1,0 +1,40 @@
+"""Choosing which of a method's networks goes to the gate."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from app.learning.network import Network
+from app.learning.rows import fair_share
+from worker.gate import BETTER_Z, FEWEST_GROUPS, paired_gain
+from worker.methods.contract import Run
+from worker.methods.trials import encode, losses_of
+from worker.snapshot import Snapshot
+
+MOST_ASKED = 200
+MOST_TEMPLATES = 400
+
+
+def prefers_second(
+    snapshot: Snapshot, pixels: Callable[[list[str], int], Tensor], first: Network, second: Network, run: Run
+) -> bool:
+    """Tell whether `second` has clearly less log loss on held-out samples. The method learns nothing else of them."""
+
+    def draw(among: Tensor, total: int) -> Tensor:
+        rows = among.nonzero()[:, 0]
+        return rows[fair_share(snapshot.labels[rows], total, run.generator)]
+
+    usable = snapshot.has_image & torch.isin(snapshot.labels, snapshot.labels[~snapshot.held_out])
+    asked = draw(usable & snapshot.held_out, MOST_ASKED)
+    if len(asked) < FEWEST_GROUPS:
+        return False
+    known = draw(usable & ~snapshot.held_out & torch.isin(snapshot.labels, snapshot.labels[asked]), MOST_TEMPLATES)
+    rows = torch.cat([asked, known])
+    labels, is_known = snapshot.labels[rows].unique(return_inverse=True)[1], torch.arange(len(rows)) >= len(asked)
+
+    def losses(network: Network) -> Tensor:
+        mu = encode(network, lambda part, size: pixels(snapshot.ids_of(part), size), rows, network.input_size, run)
+        return losses_of(mu, labels, [is_known])
+
+    return paired_gain(losses(first) - losses(second), labels[~is_known])[1] >= BETTER_Z
