@@ -14,6 +14,8 @@ def key_for(server, scope, classifiers=None):
 
 
 def scope_needed(method, path):
+    if path == "/v1/key":
+        return "predict"
     if "/admin/" in path or (method != "get" and path.endswith(("/classifiers", "{name}"))):
         return "admin"
     if method == "post" and not path.endswith("/review"):
@@ -39,7 +41,7 @@ def test_a_limited_key_reaches_only_its_classifiers(server, taught):
     _, headers = key_for(server, "admin", [own.name])
     night_id = server.create().start_night()
     for method, path in routes(server):
-        if path != "/v1/classifiers":
+        if path not in ("/v1/classifiers", "/v1/key"):
             url = path.format(name=taught.name, id=night_id, number=0)
             assert server.http.request(method, url, headers=headers).status_code == 403, (method, path)
     assert [item["name"] for item in server.call("GET", "/classifiers", headers=headers)["items"]] == [own.name]

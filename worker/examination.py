@@ -1,5 +1,6 @@
 """Putting a snapshot's held-out samples to the gate."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from worker.methods.contract import StandIns
 from worker.snapshot import Snapshot
 
 OVERDUE_BUDGETS = 2
+MOST_CONFUSIONS = 20
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,11 @@ class Examination:
             rows = erased[made.rows]
             asked[erased] = False
             asked[rows], before[rows], after[rows] = True, made.active.half(), made.candidate.half()
+        exam, scores = self._exam(asked), self._scores(candidate, torch.zeros_like(snapshot.fresh), after[asked])
         verdict = gate.judge(
-            self._exam(asked),
+            exam,
             self._scores(active, snapshot.fresh, before[asked]),
-            self._scores(candidate, torch.zeros_like(snapshot.fresh), after[asked]),
+            scores,
             rebuild=rebuild,
             overdue=int(snapshot.labels.bincount().max()) > OVERDUE_BUDGETS * budget,
         )
@@ -86,7 +89,14 @@ class Examination:
             {"label": snapshot.label_names[label], "active": round(before, 4), "candidate": round(after, 4)}
             for label, (before, after) in verdict.recalls.items()
         ]
-        return Outcome(verdict.passed, verdict.reason, verdict.report | {"labels": labels})
+        pairs = Counter(zip(exam.labels.tolist(), scores.argmax(dim=1).tolist(), strict=True))
+        confusions = [
+            {"label": snapshot.label_names[label], "answered": snapshot.label_names[answer], "count": count}
+            for (label, answer), count in pairs.most_common()
+            if label != answer
+        ]
+        findings = verdict.report | {"labels": labels, "confusions": confusions[:MOST_CONFUSIONS]}
+        return Outcome(verdict.passed, verdict.reason, findings)
 
     def _scores(self, version: Contender, fresh: Tensor, queries: Tensor) -> Tensor:
         """Score queries as the day would, against a support set that lacks the held-out rows."""

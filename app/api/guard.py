@@ -6,13 +6,15 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.problems import as_problem
+from app.console.pages import ASSETS
 from app.errors import TooLarge, Unauthorized
 from app.operations.keys import authenticate
 from app.service import Service
 from app.settings import MEGABYTE
 
-PUBLIC_PATHS = frozenset({"/healthz", "/readyz", "/docs", "/openapi.json"})
+PUBLIC_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
 DOCS_ASSETS = "/docs/assets"
+PUBLIC_FOLDERS = (f"{DOCS_ASSETS}/", f"{ASSETS}/")
 IMAGE_ROUTES = ("/samples", "/predict")
 OTHER_BODY_MEGABYTES = 1
 
@@ -24,7 +26,7 @@ class Guard:
         self._app, self._service, self._admin_key = app, service, admin_key
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] in PUBLIC_PATHS or scope["path"].startswith(f"{DOCS_ASSETS}/"):
+        if scope["type"] != "http" or scope["path"] in PUBLIC_PATHS or scope["path"].startswith(PUBLIC_FOLDERS):
             return await self._app(scope, receive, send)
         request = Request(scope)
         has_images = request.method == "POST" and scope["path"].endswith(IMAGE_ROUTES)

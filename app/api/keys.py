@@ -20,6 +20,12 @@ async def _unlimited(caller: TheCaller) -> None:
 
 
 router = APIRouter(prefix="/v1/admin/keys", tags=["keys"], dependencies=[*needs(Scope.ADMIN), Depends(_unlimited)])
+own_router = APIRouter(tags=["keys"])
+
+
+class Rights(Reply):
+    scope: Scope
+    classifiers: list[str] | None
 
 
 class NewKey(Body):
@@ -27,15 +33,18 @@ class NewKey(Body):
     classifiers: list[Annotated[str, Field(pattern=f"^{NAME.pattern}$")]] | None = Field(None, min_length=1)
 
 
-class Key(Reply):
+class Key(Rights):
     id: str
-    scope: Scope
-    classifiers: list[str] | None
     created_at: datetime
 
 
 class CreatedKey(Key):
     key: str
+
+
+@own_router.get("/v1/key")
+async def get_own_rights(caller: TheCaller) -> Rights:
+    return Rights.model_validate(caller)
 
 
 @router.post("", status_code=201)

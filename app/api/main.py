@@ -7,6 +7,7 @@ from fastapi_offline import FastAPIOffline
 
 from app.api import classifiers, insight, keys, labels, nights, predictions, problems, samples, schedules, versions
 from app.api.guard import DOCS_ASSETS, Guard
+from app.console import pages
 from app.service import Service
 
 
@@ -21,6 +22,8 @@ def create_api(service: Service, admin_key: str) -> FastAPI:
     api.state.service = service
     api.add_middleware(Guard, service=service, admin_key=admin_key)
     problems.install(api)
+    pages.install(api)
+    api.include_router(keys.own_router)
     for resource in (predictions, samples, classifiers, labels, insight, nights, schedules, versions, keys):
         api.include_router(resource.router)
 

@@ -12,10 +12,12 @@ from app.operations import samples
 from app.operations.keys import Scope
 from app.operations.teach import OnConflict, Taught, teach
 from app.operations.text import clean_label
+from app.operations.views import thumbnail
 from app.service import Service
 from app.store.queries import Page
 
 router = APIRouter(prefix="/v1/classifiers/{name}/samples", tags=["samples"])
+IMAGE_HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 
 
 class TaughtSamples(Reply):
@@ -79,9 +81,12 @@ def get_sample(name: str, id: str, service: TheService) -> Sample:
 @router.get("/{id}/image", dependencies=needs(Scope.CURATE), response_class=Response)
 def get_image(name: str, id: str, service: TheService) -> Response:
     data, media_type = samples.get_image(service.store, name, id)
-    return Response(
-        data, media_type=media_type, headers={"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
-    )
+    return Response(data, media_type=media_type, headers=IMAGE_HEADERS)
+
+
+@router.get("/{id}/thumbnail", dependencies=needs(Scope.CURATE), response_class=Response)
+def get_thumbnail(name: str, id: str, service: TheService) -> Response:
+    return Response(thumbnail(service, name, id), media_type="image/jpeg", headers=IMAGE_HEADERS)
 
 
 @router.patch("/{id}", dependencies=needs(Scope.CURATE))

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Response
 
 from app.api.dependencies import Reply, ThePaging, TheService, needs
-from app.operations import versions
+from app.operations import versions, views
 from app.operations.export import export_version
 from app.operations.keys import Scope
 from app.store.queries import Page
@@ -40,3 +40,13 @@ def activate_version(name: str, number: Number, service: TheService) -> Version:
 @router.get("/{number}/onnx", response_class=Response)
 def export_as_onnx(name: str, number: Number, service: TheService) -> Response:
     return Response(export_version(service, name, number), media_type="application/octet-stream")
+
+
+@router.get("/{number}/map")
+def get_map(name: str, number: Number, service: TheService) -> Page[views.Point]:
+    return Page(views.sample_map(service.store, name, number), None)
+
+
+@router.get("/{number}/dreams")
+def get_dreams(name: str, number: Number, service: TheService) -> Page[views.Dream]:
+    return Page(views.dreams(service.store, name, number), None)

@@ -49,7 +49,7 @@ def inspect(upload: Upload, *, max_megapixels: float) -> str:
     return "image/jpeg" if image.format == "MPO" else Image.MIME[str(image.format)]
 
 
-def decode(upload: Upload, size: int, crop: Crop | None = None) -> Pixels:
+def decode(upload: Upload, size: int, crop: Crop | None = None, *, keep_shape: bool = False) -> Pixels:
     """Return the first frame, or its `crop`, as RGB [size, size, 3]: upright, in sRGB, on white, and stretched."""
     file = _open(upload)
     try:
@@ -63,7 +63,8 @@ def decode(upload: Upload, size: int, crop: Crop | None = None) -> Pixels:
         if crop and turn is not None:
             image, turn = image.transpose(turn), None
         left, top, right, bottom = (share * side for share, side in zip(crop or WHOLE, 2 * image.size, strict=True))
-        image = image.resize((size, size), Image.Resampling.BICUBIC, (left, top, right, bottom), reducing_gap=3)
+        width, height = (math.ceil(size * side / max(image.size)) if keep_shape else size for side in image.size)
+        image = image.resize((width, height), Image.Resampling.BICUBIC, (left, top, right, bottom), reducing_gap=3)
     except Exception as error:  # Pillow's readers raise almost any type on a damaged file
         raise _damaged(upload, error) from error
     return np.array(_in_srgb(image if turn is None else image.transpose(turn), profile))
