@@ -56,6 +56,14 @@ def test_log_loss_decides_when_both_are_always_right():
     assert not judge(exam, sure, unsure).passed
 
 
+def test_one_group_does_not_outweigh_wider_margins_on_a_large_saturated_exam():
+    exam, small = exam_of([40, 40]), exam_of([10, 10])
+    assert judge(exam, answers(exam), answers(exam, [0], margin=0.6)).passed
+    assert not judge(exam, answers(exam), answers(exam, [0])).passed
+    assert not judge(exam, answers(exam), answers(exam, [0, 1], margin=0.6)).passed
+    assert not judge(small, answers(small), answers(small, [0], margin=0.6)).passed
+
+
 def test_a_rebuild_may_be_worse_but_not_broken():
     exam = exam_of([20, 20], old=True)
     assert judge(exam, answers(exam), answers(exam, range(8)), rebuild=True).passed

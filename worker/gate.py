@@ -15,6 +15,9 @@ WORSE_Z = -1.0
 VETO_Z = -1.645
 VETO_GROUPS = 3
 LEAST_LOG_LOSS_GAIN = 0.002
+SATURATED = 0.95
+SATURATED_GROUPS = 30
+MARGIN_Z = 3.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,14 +62,23 @@ def judge(
     def per_group(scores: Tensor) -> Tensor:
         hits = (scores.argmax(dim=1) == exam.labels).float()
         losses = log_losses(scores, exam.labels, fit_scale(scores, exam.labels))
-        return label_means(torch.stack([hits, losses], dim=1), cell_of_row, len(cells)).T
+        own = exam.labels[:, None]
+        margins = scores.gather(1, own)[:, 0] - scores.scatter(1, own, -torch.inf).amax(dim=1)
+        return label_means(torch.stack([hits, losses, margins.clamp(-1, 1)], dim=1), cell_of_row, len(cells)).T
 
-    (old_hits, old_losses), (new_hits, new_losses) = per_group(active_scores), per_group(candidate_scores)
+    (old_hits, old_losses, old_margins), (new_hits, new_losses, new_margins) = (
+        per_group(active_scores),
+        per_group(candidate_scores),
+    )
     old = torch.isin(labels, exam.labels[exam.old])
     before, after = paired_gain(old_hits, labels)[0], paired_gain(new_hits, labels)[0]
     _, recall_z = paired_gain(new_hits - old_hits, labels)
     _, old_z = paired_gain((new_hits - old_hits)[old], labels[old])
     loss_gain, loss_z = paired_gain(old_losses - new_losses, labels)
+    _, margin_z = paired_gain(new_margins - old_margins, labels)
+    # Samples from one sitting resemble each other, so a version can get them all right and still fail on later images.
+    # One group then decides both recall and log loss, and only the margins hold any evidence.
+    is_saturated = before >= SATURATED and len(cells) >= SATURATED_GROUPS and (old_hits - new_hits).sum() <= 1 + 1e-3
     counts = labels.bincount()
     recalls = label_means(torch.stack([old_hits, new_hits], dim=1), labels, len(counts))
     drop = recalls[:, 0] - recalls[:, 1]
@@ -78,10 +90,12 @@ def judge(
         reason = f"{change}. " + ("A rebuild need not be better." if passed else "A rebuild must keep half of it.")
     elif forgotten or old_z <= VETO_Z:
         passed, reason = False, f"{change}, but the candidate forgets labels that the active version knows."
-    elif recall_z <= WORSE_Z:
-        passed, reason = False, f"{change}: the candidate is worse."
     elif recall_z >= BETTER_Z and loss_z > WORSE_Z:
         passed, reason = True, f"{change}."
+    elif is_saturated and margin_z >= MARGIN_Z and loss_z > VETO_Z:
+        passed, reason = True, f"{change}, which is too close to call, and it tells the labels apart by wider margins."
+    elif recall_z <= WORSE_Z:
+        passed, reason = False, f"{change}: the candidate is worse."
     elif loss_z >= BETTER_Z and loss_gain >= LEAST_LOG_LOSS_GAIN:
         passed, reason = True, f"{change}, which is too close to call, and log loss fell by {loss_gain:.3f}."
     elif overdue and recall_z >= 0 and loss_z > WORSE_Z:
@@ -96,6 +110,7 @@ def judge(
             "candidate": round(paired_gain(new_losses, labels)[0], 4),
             "z": round(loss_z, 2),
         },
+        "margin_z": round(margin_z, 2),
         "old_labels_z": round(old_z, 2),
     }
     by_label = {label: (float(recalls[label, 0]), float(recalls[label, 1])) for label in labels.unique().tolist()}
