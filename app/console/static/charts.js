@@ -4,7 +4,7 @@ import { h, percent, when } from "./dom.js";
 
 /** Held-out accuracy before and after each night, oldest first. */
 export function accuracyPlot(nights) {
-  const [width, height, left, top, bottom] = [480, 200, 42, 12, 172];
+  const [width, height, left, top, bottom] = [320, 160, 40, 10, 132];
   const recalls = nights.map((night) => night.report.gate.recall);
   const least = Math.max(0, Math.floor(10 * Math.min(...recalls.flatMap((own) => [own.active, own.candidate])) - 0.5) / 10);
   const x = (index) => left + ((index + 0.5) * (width - left)) / nights.length;

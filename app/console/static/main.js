@@ -66,7 +66,7 @@ async function show() {
   (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
 }
 
-addEventListener("hashchange", show);
+addEventListener("hashchange", () => show().then(() => scrollTo(0, 0)));
 // A file that is dropped beside a target would otherwise replace the console.
 for (const type of ["dragover", "drop"]) addEventListener(type, (event) => event.preventDefault());
 show();

@@ -1,5 +1,5 @@
 import { call, changeSamples, listAll } from "../api.js";
-import { askLabel, button, card, confirmed, count, empty, fill, h, percent, reporting, table } from "../dom.js";
+import { askLabel, button, card, confirmed, count, empty, fill, h, notify, percent, reporting, table } from "../dom.js";
 import { selectableGrid } from "../grid.js";
 import { thumbnail } from "../thumbnails.js";
 
@@ -17,13 +17,17 @@ async function pile({ path, signal }, title, load, whenEmpty) {
     grid.focusFirst();
   };
   const decide = async (chosen, labelOf) => {
+    const undecided = chosen.filter((item) => !labelOf(item)).length;
+    if (undecided) notify(`${count(undecided, "sample")} had no such suggestion, and stayed.`);
     chosen = chosen.filter(labelOf);
+    if (!chosen.length) return;
     await call("POST", `${path}/review`, { json: { samples: chosen.map((item) => ({ sample_id: item.sample_id, label: labelOf(item) })) } });
     const confirmedIds = chosen.filter((item) => item.label === labelOf(item)).map((item) => item.sample_id);
     localStorage.setItem(KEPT, JSON.stringify([...kept(), ...confirmedIds].slice(-5000)));
     await done(chosen);
   };
   const pick = (index) => (chosen) => decide(chosen, (item) => item.choices[index]?.label);
+  const accept = (chosen) => decide(chosen, (item) => item.suggested_label);
   const name = async (chosen) => {
     const known = await listAll(`${path}/labels`, signal);
     const label = await askLabel(`Label ${count(chosen.length, "sample")}`, known.map((own) => own.name), "Label");
@@ -35,9 +39,9 @@ async function pile({ path, signal }, title, load, whenEmpty) {
     await done(chosen);
   };
   const grid = selectableGrid("large", title, {
-    actions: (chosen) => [button("Accept the suggestions", () => pick(0)(chosen), "primary"), button("Label as", () => name(chosen)), button("Delete", () => erase(chosen), "danger")],
-    keys: { Enter: pick(0), 1: pick(0), 2: pick(1), 3: pick(2), l: name, Delete: erase, Backspace: erase },
-    hint: "Keys: arrows, Enter or 1 to 3 to choose, L for another label, Space to select, Delete.",
+    actions: (chosen) => [button("Accept the suggestions", () => accept(chosen), "primary"), button("Label as", () => name(chosen)), button("Delete", () => erase(chosen), "danger")],
+    keys: { Enter: accept, 1: pick(0), 2: pick(1), 3: pick(2), l: name, Delete: erase, Backspace: erase },
+    hint: "Keys: arrows, Enter to accept, 1 to 3 to choose, L for another label, Space to select, Delete.",
   });
   const choice = (item) => ({ label, detail }, index) =>
     button([h("kbd", {}, index + 1), h("span", {}, label), h("small", {}, detail)], () => pick(index)([item]), "choice");
@@ -69,7 +73,7 @@ export default async function review(context) {
   const queue = async () => {
     const page = await call("GET", `${path}/review`, { query: { limit: SHOWN }, signal });
     const items = page.items.map((item) => ({
-      sample_id: item.sample_id,
+      ...item,
       caption: item.suggested_label == null && "Like nothing taught",
       choices: item.candidates.map(({ label, confidence }) => ({ label, detail: percent(confidence) })),
     }));

@@ -10,10 +10,11 @@ function snippets(path) {
   const curl = `curl -H "Authorization: Bearer $NIGHTSCHOOL_KEY" \\\n  -F image=@photo.jpg \\\n  '${url.replaceAll("'", "%27")}'`;
   const python = `import os, httpx
 
+key = os.environ["NIGHTSCHOOL_KEY"]
 with open("photo.jpg", "rb") as photo:
     reply = httpx.post(
         ${JSON.stringify(url)},
-        headers={"Authorization": f"Bearer {os.environ['NIGHTSCHOOL_KEY']}"},
+        headers={"Authorization": f"Bearer {key}"},
         files={"image": photo},
     )
 print(reply.raise_for_status().json()["predictions"][0]["label"])`;
