@@ -1,5 +1,6 @@
 """The day adapter: a linear map on the encoder's output, and the only thing fitted by day."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
@@ -29,6 +30,7 @@ def split_length(vectors: Tensor) -> Adapted:
 class Adapter(ABC):
     prototype_weight: ClassVar[float] = 0.0  # the prototype's share of a label's score, beside the nearest template's
 
+    most_scale: ClassVar[float] = math.inf  # of the softmax that turns scores into confidence
     voters = 0  # if above 0, this many nearest templates vote instead
 
     @abstractmethod
@@ -60,6 +62,7 @@ class Plain(Adapter):
 @dataclass(frozen=True)
 class Whitening(Adapter):
     prototype_weight = 0.85
+    most_scale = 36  # independent samples fit about 30, and only samples from few sittings fit far more
     centre: Tensor  # [width]
     factor: Tensor  # [width, width], the covariance's lower Cholesky factor
 

@@ -64,4 +64,6 @@ def calibrate(adapter: Adapter, mu: Tensor, labels: Tensor, fresh: Tensor, train
     usual = float(distances.quantile(0.95))
     measured = max(1e-4, min(DISTANCE_MARGIN * usual, usual + MOST_MARGIN))
     trust = len(distances) / (len(distances) + PRIOR_ROWS)
-    return Calibration(fit_scale(scores, truth), measured**trust * PRIOR_DISTANCE ** (1 - trust))
+    return Calibration(
+        min(fit_scale(scores, truth), adapter.most_scale), measured**trust * PRIOR_DISTANCE ** (1 - trust)
+    )
