@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.learning.adapter import Plain, fit_whitening
@@ -10,10 +10,12 @@ from app.learning.calibration import Calibration, calibrate, fit_scale
 from app.learning.elbo import divergence, draw, reconstruction
 from app.learning.elbo_adapter import ElboAdapter, fit_elbo_adapter
 from app.learning.groups import find_groups
+from app.learning.layout import lay_out
 from app.learning.matching import score
 from app.learning.network import as_floats
 from app.learning.pixels import ConvolutionalVae
 from app.learning.pretrained import Bypass, FeatureVae
+from app.learning.review import most_useful
 from app.learning.support import Member, SupportSet
 
 WIDTH = 24
@@ -147,3 +149,30 @@ def test_the_papers_adapter_lowers_the_days_loss_and_leaves_old_matches_alone():
         assert torch.allclose(
             found[:, columns], torch.cosine_similarity(form[:, None], form[columns], dim=2), atol=1e-5
         )
+
+
+@given(st.integers(0, 1000), st.integers(2, 5))
+@settings(max_examples=8)
+def test_the_map_keeps_clusters_together_and_within_its_square(seed, label_count):
+    mu, labels = clusters([10] * label_count, seed, centres_seed=seed)
+    points = lay_out(mu)
+    assert ((points >= 0) & (points <= 1)).all()
+    assert (labels[torch.cdist(points, points).fill_diagonal_(9).argmin(dim=1)] == labels).float().mean() > 0.9
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 3, 30])
+def test_identical_templates_still_have_a_place_on_the_map(count):
+    points = lay_out(torch.ones(count, 8))
+    assert points.shape == (count, 2) and points.isfinite().all()
+
+
+@given(st.integers(0, 1000), st.integers(1, 12))
+def test_the_queue_starts_with_the_most_doubt_and_puts_its_copy_last(seed, count):
+    generator = torch.Generator().manual_seed(seed)
+    directions = torch.nn.functional.normalize(torch.randn(count, 32, generator=generator), dim=1)
+    margins = 0.9 * torch.rand(count, generator=generator)
+    first = int(margins.argmin())
+    order = most_useful(
+        torch.cat([directions, directions[first, None]]), torch.cat([margins, margins[first, None]]), 99
+    )
+    assert (order[0], order[-1], sorted(order)) == (first, count, list(range(count + 1)))
