@@ -172,7 +172,6 @@ def test_the_queue_starts_with_the_most_doubt_and_puts_its_copy_last(seed, count
     directions = torch.nn.functional.normalize(torch.randn(count, 32, generator=generator), dim=1)
     margins = 0.9 * torch.rand(count, generator=generator)
     first = int(margins.argmin())
-    order = most_useful(
-        torch.cat([directions, directions[first, None]]), torch.cat([margins, margins[first, None]]), 99
-    )
+    rows = [*range(count), first]
+    order = most_useful(directions[rows], margins[rows], 99)
     assert (order[0], order[-1], sorted(order)) == (first, count, list(range(count + 1)))
