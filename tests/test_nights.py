@@ -48,7 +48,7 @@ def test_pixels_learn_two_days_without_keeping_an_image(server):
     options = {"initial_steps": 150, "steps": 250}
     assert classifier.night(gate=False, options=options)["state"] == "promoted"
     assert summary(classifier)["images_held"] == 0
-    assert not image_files(server) & set(ids)
+    wait_for(lambda: not image_files(server) & set(ids))  # files go after the commit
     assert_problem(server.http.get(f"/v1{classifier.path}/samples/{ids[0]}/image"), 404, "erased")
 
     absorbed = letters("T", 1, start=119)
