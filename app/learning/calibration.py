@@ -11,6 +11,7 @@ from app.learning.left_out import leave_out
 from app.learning.rows import spread_evenly
 
 PRIOR_SCALE = 20.0
+UNTESTED_SCALE = 12.0  # with one look at each label, nothing can be left out, and answers are often wrong
 PRIOR_DISTANCE = 0.8
 PRIOR_ROWS = 3  # how many left-out rows the priors are worth
 LABEL_NOISE = 0.02
@@ -22,7 +23,7 @@ MOST_ROWS = 4000
 
 @dataclass(frozen=True)
 class Calibration:
-    scale: float = PRIOR_SCALE  # the inverse of the softmax's temperature
+    scale: float = UNTESTED_SCALE  # the inverse of the softmax's temperature
     unknown_distance: float = PRIOR_DISTANCE
 
     def novelty(self, distances: Tensor) -> Tensor:
