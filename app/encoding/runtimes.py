@@ -39,6 +39,8 @@ class OpenVinoRuntime:
         }
         self._model = openvino.Core().compile_model(model, "CPU", options)
         self._hardware, self._local = hardware, threading.local()
+        # OpenVINO's bindings set themselves up in their first call, which can deadlock if two threads make it at once.
+        self._encode(example[0].numpy)
 
     def __call__(self, images: Sequence[Callable[[], Pixels]]) -> Tensor:
         return torch.from_numpy(np.concatenate(self._hardware.map(self._encode, images)))
