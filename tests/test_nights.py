@@ -269,7 +269,7 @@ def test_swrl_and_sleep_alternate_without_images_and_the_memory_follows_a_rollba
 
 
 def test_swrl_on_pixels_leaves_dreams_that_sleep_can_use(server):
-    classifier, options = server.create(keep_images=False), {"initial_steps": 150, "steps": 150}
+    classifier, options = server.create(keep_images=False), {"initial_steps": 400, "steps": 250}
     classifier.teach(letters("OXT", 30))
     classifier.night(method="swrl", options=options)
     classifier.teach(letters("L", 30))
