@@ -9,7 +9,7 @@ import typer
 from filelock import FileLock
 
 from app.settings import Settings
-from app.store.blobs import make_folder, sync
+from app.store.files import make_folder, sync
 
 
 def key_file(settings: Settings) -> Path:

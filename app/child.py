@@ -4,24 +4,30 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+
+from pydantic import SecretStr
 
 from app.settings import Settings
 
 
-def start_child(module: str, settings: Settings, environment: Mapping[str, str] = {}) -> subprocess.Popen[bytes]:
+def start_child(
+    module: str, settings: Settings, environment: Mapping[str, str] = {}, *, stdout: int | None = None
+) -> subprocess.Popen[bytes]:
     """Run a module with the same settings. It must call `exit_with_parent`."""
-    shared = settings.model_dump(exclude={"admin_key", "key", "url"})
-    env = {**environment, **os.environ, **{f"NIGHTSCHOOL_{name.upper()}": str(value) for name, value in shared.items()}}
+    env = {**environment, **os.environ}
+    for name, value in settings.model_dump(exclude={"admin_key", "key", "url"}, exclude_none=True).items():
+        env[f"NIGHTSCHOOL_{name.upper()}"] = value.get_secret_value() if isinstance(value, SecretStr) else str(value)
     # -P keeps the working directory off the import path, where a user's own `app` or `worker` may lie.
-    return subprocess.Popen([sys.executable, "-P", "-m", module], stdin=subprocess.PIPE, env=env)
+    return subprocess.Popen([sys.executable, "-P", "-m", module], stdin=subprocess.PIPE, stdout=stdout, env=env)
 
 
-def exit_with_parent() -> None:
+def exit_with_parent(on_line: Callable[[bytes], None] = lambda _: None) -> None:
     """The pipe on standard input closes however the parent ends, even by SIGKILL."""
 
     def wait() -> None:
-        os.read(sys.stdin.fileno(), 1)
+        for line in os.fdopen(sys.stdin.fileno(), "rb", buffering=0, closefd=False):
+            on_line(line)
         os._exit(0)
 
     threading.Thread(target=wait, daemon=True).start()

@@ -41,3 +41,15 @@ class BadInput(NightschoolError):
 
 class Unavailable(NightschoolError):
     status = 503
+
+
+class StoreUnavailable(Unavailable):
+    """The database or the disk fails for now. Whatever was being done may be tried again."""
+
+
+class Damaged(Unavailable):
+    """A version's files differ from their checksums."""
+
+
+class Overloaded(Unavailable):
+    pass

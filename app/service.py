@@ -20,14 +20,14 @@ class Service:
         torch.set_num_threads(1)  # the cores belong to the encoders; torch only matches and refits here
         self.settings = settings
         self.hardware = Hardware(settings.device, settings.threads)
-        self.store = Store(settings.data_dir)
+        self.store = Store(settings)
         self.registry = Registry(self.store, self.hardware, capacity=settings.max_loaded_classifiers)
         self._default_encoder: Encoder | None = None  # held so that it stays compiled for new classifiers
 
     def start(self) -> None:
         try:
-            base = ensure_base(self.store.blobs, self.settings.backbone, None)
-            self._default_encoder = self.registry.encoder(self.store.blobs.key_of(base.folder), base.manifest_sha256)
+            base = ensure_base(self.store, self.settings.backbone, None)
+            self._default_encoder = self.registry.encoder(base.key, base.manifest_sha256)
         except NightschoolError as error:
             log.error("New classifiers cannot use the default backbone yet. %s", error)
         self.registry.preload()

@@ -1,32 +1,42 @@
 """Every setting of a process. Each is also `NIGHTSCHOOL_<NAME>` in the environment."""
 
+import math
 import os
+import re
 from pathlib import Path
 from typing import Literal
 
-from pydantic import AnyHttpUrl, Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic import AnyHttpUrl, Field, PositiveFloat, PositiveInt, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 PIXELS_BACKBONE = "pixels"
 MEGABYTE = 1_000_000
+CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")  # a container's
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota, period = CPU_QUOTA.read_text().split() if CPU_QUOTA.is_file() else ("max", "")
+    return cores if quota == "max" else min(cores, math.ceil(int(quota) / int(period)))
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="NIGHTSCHOOL_", env_ignore_empty=True, frozen=True)
 
     data_dir: Path = Path("data")
+    database_url: SecretStr | None = None
+    storage_url: str | None = None
     admin_key: SecretStr | None = None
     url: AnyHttpUrl = AnyHttpUrl("http://127.0.0.1:8000")  # this and `key` are for the client commands
     key: SecretStr | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: PositiveInt = Field(default_factory=usable_cores)
     backbone: str = DEFAULT_BACKBONE
+    log_format: Literal["auto", "json", "text"] = "auto"
+    worker_timeout_seconds: PositiveFloat = 60
 
+    max_open_requests: PositiveInt | None = None
     max_request_images: PositiveInt = 256
     max_request_megabytes: PositiveFloat = 256
     max_image_megabytes: PositiveFloat = 50
@@ -38,3 +48,19 @@ class Settings(BaseSettings):
     templates_per_label: int = Field(default=500, ge=200)
     keep_versions: int = Field(default=5, ge=2)
     max_image_age_days: PositiveFloat = 7
+
+    @field_validator("database_url")
+    @classmethod
+    def _is_postgres(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not re.fullmatch(
+            r"postgres(ql)?(\+\w+)?://([^@]*@)?(\[.*\]|[^:/@]*)(:\d+)?([/?].*)?", url.get_secret_value()
+        ):
+            raise ValueError("give postgresql://USER:PASSWORD@HOST/DATABASE, with the password percent-encoded")
+        return url
+
+    @field_validator("storage_url")
+    @classmethod
+    def _is_bucket_or_folder(cls, url: str | None) -> str | None:
+        if url and not url.startswith(("s3://", "file:///", "/")):
+            raise ValueError("give s3://BUCKET/PREFIX, or a folder's absolute path")
+        return url

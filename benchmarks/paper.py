@@ -9,10 +9,11 @@ import torch
 from PIL import Image
 
 from app.encoding.decode import Upload, decode
-from app.encoding.version_files import MANIFEST, read_version, sha256_of
+from app.encoding.version_files import read_version
 from app.learning.elbo import draw
 from app.learning.elbo_adapter import fit_elbo_adapter
 from app.learning.pixels import ConvolutionalVae
+from app.store.blobs import MANIFEST, Blobs, sha256_of
 from benchmarks.harness import Figures, parse_arguments, print_table, run_all
 from benchmarks.image_sets import Sample, load, shots
 from benchmarks.server import Server
@@ -72,7 +73,8 @@ def draw_dreams(server: Server, path: str, taught: list[Sample], day: list[Sampl
     folder = min(
         (f for f in server.data_dir.glob("classifiers/*/versions/*") if f.name > night_id), key=lambda f: f.name
     )
-    vae = read_version(folder, sha256_of(folder / MANIFEST)).load_network()
+    key = folder.relative_to(server.data_dir).as_posix()
+    vae = read_version(Blobs(server.data_dir), key, sha256_of(folder / MANIFEST)).load_network()
     assert isinstance(vae, ConvolutionalVae)
 
     def pixels(samples: list[Sample]) -> torch.Tensor:

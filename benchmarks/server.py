@@ -9,26 +9,43 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx
 
+from app.settings import Settings
+from app.store.database import Store
 from benchmarks.image_sets import Sample
 
 IMAGES_A_REQUEST = 64
 START_SECONDS = 300
 REFIT_SECONDS = 3
+Found = TypeVar("Found")
 
 log = logging.getLogger(__name__)
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def wait_for(condition: Callable[[], Found], seconds: float = 120) -> Found:
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        time.sleep(0.05)
+    return result
+
+
 class Server:
     def __init__(self, folder: Path, **environment: str) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port, self.command = free_port(), [sys.executable, "-X", "faulthandler", "-m", "app"]
+        self.workers: list[subprocess.Popen[bytes]] = []
         self.data_dir, self.log = folder / "data", folder / f"{self.port}.log"
         self.environment = {
             "NIGHTSCHOOL_ADMIN_KEY": secrets.token_urlsafe(),
@@ -39,17 +56,31 @@ class Server:
             base_url=f"http://127.0.0.1:{self.port}", headers=headers, timeout=600, trust_env=False
         )
 
-    def start(self, *options: str) -> None:
-        command = [sys.executable, "-X", "faulthandler", "-m", "app", "serve"]
-        command += ["--port", str(self.port), "--data-dir", str(self.data_dir)]
+    @property
+    def settings(self) -> Settings:
+        """Those that name its store."""
+        given = {name: self.environment.get(f"NIGHTSCHOOL_{name.upper()}") for name in ("database_url", "storage_url")}
+        return Settings(data_dir=self.data_dir, **{name: url or None for name, url in given.items() if url is not None})
+
+    def open_store(self) -> Store:
+        return Store(self.settings)
+
+    def _launch(self, *arguments: str) -> subprocess.Popen[bytes]:
         with self.log.open("ab") as output:
-            self.process = subprocess.Popen(
-                [*command, *options],
+            return subprocess.Popen(
+                [*self.command, *arguments, "--data-dir", str(self.data_dir)],
                 env=os.environ | self.environment,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
             )
+
+    def start_worker(self) -> subprocess.Popen[bytes]:
+        self.workers.append(self._launch("worker"))
+        return self.workers[-1]
+
+    def start(self, *options: str) -> None:
+        self.process = self._launch("serve", "--port", str(self.port), *options)
         deadline = time.monotonic() + START_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
             with suppress(httpx.TransportError):
@@ -60,16 +91,23 @@ class Server:
         self.process.wait()
         raise RuntimeError(f"The server did not start:\n{self.log.read_text()}")
 
-    def kill(self) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.wait()
+    def kill(self, process: subprocess.Popen[bytes] | None = None) -> None:
+        """Kill the API, or one of `workers`, with its children."""
+        if (process := process or self.process).poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
     def call(self, method: str, path: str, **options: Any) -> Any:
         response = self.http.request(method, f"/v1{path}", **options)
         if not response.is_success:
             raise RuntimeError(f"{method} {path}: {response.status_code} {response.text}")
         return response.json() if response.content else None
+
+    def items(self, path: str) -> list[dict[str, Any]]:
+        pages = [self.call("GET", path, params={"limit": 1000})]
+        while cursor := pages[-1]["next"]:
+            pages.append(self.call("GET", path, params={"limit": 1000, "cursor": cursor}))
+        return [item for page in pages for item in page["items"]]
 
     def create(self, **settings: object) -> "Classifier":
         """Make a classifier that sleeps only when asked."""
@@ -88,7 +126,8 @@ def running(*options: str, folder: Path | None = None, **environment: str) -> It
             try:
                 yield server
             finally:
-                server.kill()
+                for process in (server.process, *server.workers):
+                    server.kill(process)
 
 
 class Classifier:

@@ -1,18 +1,23 @@
 """Steps and assertions that several test files share."""
 
-import time
+import os
+import subprocess
+import sys
+from contextlib import closing, contextmanager
 
+from app.encoding.decode import Upload
+from app.operations.predict import predict
+from app.operations.submissions import submit
+from app.operations.teach import teach
+from app.service import Service
+from app.settings import Settings
+from app.store.blobs import CLASSIFIERS
+from benchmarks.server import wait_for
+
+PIXELS = {"NIGHTSCHOOL_BACKBONE": "pixels", "NIGHTSCHOOL_DEVICE": "cpu"}
 QUICK = {"gate": False, "options": {"initial_steps": 10, "steps": 10}}
 SLOW = {"gate": False, "options": {"initial_steps": 80, "steps": 80}}
 DINO = {"backbone": "facebook/dinov2-small", "input_size": 56}
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.05)
-    return result
 
 
 def wait_until_training(classifier, night_id):
@@ -39,5 +44,35 @@ def summary(classifier):
     return classifier.server.call("GET", classifier.path)
 
 
+def file_names(store, kind):
+    """Return the ids of the "images" or "versions" among the files."""
+    return {key.split("/")[3] for key, _ in store.blobs.files.list(CLASSIFIERS) if f"/{kind}/" in key}
+
+
 def image_files(server):
-    return {file.name for file in server.data_dir.glob("classifiers/*/images/*")}
+    with closing(server.open_store()) as store:
+        return file_names(store, "images")
+
+
+def nightschool(*arguments, **environment):
+    command = [sys.executable, "-m", "app", *map(str, arguments)]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=120)
+
+
+@contextmanager
+def in_process(data_dir):
+    service = Service(Settings(data_dir=data_dir, backbone="pixels", device="cpu"))
+    with closing(service.store):
+        yield service
+
+
+def submitted(service, samples):
+    return [submit(service.settings, Upload("a", sample.image), sample.label, None, None) for sample in samples]
+
+
+def teach_in(service, samples, name="shapes"):
+    return [own.id for own in teach(service, name, submitted(service, samples), on_conflict="error", may_create=True)]
+
+
+def predict_in(service, samples, name="shapes"):
+    return predict(service, name, submitted(service, samples), top_k=5, among=None, capture=False).predictions

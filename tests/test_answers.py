@@ -13,6 +13,8 @@ from benchmarks.image_sets import Sample
 from tests.checks import DINO, QUICK, assert_known, assert_problem, image_files, summary
 from tests.pictures import drawing, letters, saved, shapes
 
+pytestmark = pytest.mark.any_store
+
 NOISE = Sample("", saved(Image.frombytes("RGB", (224, 224), random.Random(0).randbytes(3 * 224**2))))
 
 

@@ -13,6 +13,8 @@ from benchmarks.server import Classifier, running
 from tests.checks import DINO, assert_known, assert_problem, image_files, nearest, summary
 from tests.pictures import saved, shapes
 
+pytestmark = pytest.mark.any_store
+
 
 def post(classifier, route, **options):
     return classifier.server.http.post(f"/v1{classifier.path}/{route}", **options)

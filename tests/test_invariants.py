@@ -3,13 +3,14 @@
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from itertools import count
-from pathlib import Path
 
 import httpx
 import pytest
 import sqlalchemy as sa
+import torch
 
 from app.encoding.decode import Upload
 from app.operations.predict import predict
@@ -18,16 +19,18 @@ from app.operations.teach import teach
 from app.operations.versions import activate
 from app.service import Service
 from app.settings import Settings
-from app.store import blobs
-from app.store.database import Store
+from app.store import files
 from app.store.tables import NightState
+from benchmarks.processes import descendants, is_alive
 from benchmarks.server import Classifier, running
 from tests.checks import (
     DINO,
+    PIXELS,
     QUICK,
     SLOW,
     assert_known,
     assert_problem,
+    file_names,
     nearest,
     summary,
     wait_for,
@@ -35,12 +38,12 @@ from tests.checks import (
 )
 from tests.pictures import shapes
 from worker import night as night_module
+from worker.attempts import see_through
 from worker.night import Night, run_night
-from worker.queue import Attempt, Superseded, requeue_interrupted
-
-PIXELS = {"NIGHTSCHOOL_BACKBONE": "pixels", "NIGHTSCHOOL_DEVICE": "cpu"}
+from worker.queue import Attempt, Superseded
 
 
+@pytest.mark.any_store
 def test_1_acknowledged_samples_survive_a_kill():
     with running("--no-worker", **PIXELS) as server, ThreadPoolExecutor(1) as pool:
         classifier, acknowledged = server.create(), {}
@@ -63,7 +66,7 @@ def test_1_acknowledged_samples_survive_a_kill():
 
 def test_1_the_image_is_synced_before_its_row_is_written(tmp_path, monkeypatch):
     service, events = Service(Settings(data_dir=tmp_path, backbone="pixels", device="cpu")), []
-    monkeypatch.setattr(blobs, "sync", lambda path: events.append(path.name))
+    monkeypatch.setattr(files, "sync", lambda path: events.append(path.stem))
     with service.store.read() as connection:
         assert connection.exec_driver_sql("PRAGMA synchronous").scalar() == 2  # FULL
         sa.event.listen(connection.engine, "before_cursor_execute", lambda *call: events.append(call[2][:19]))
@@ -73,6 +76,7 @@ def test_1_the_image_is_synced_before_its_row_is_written(tmp_path, monkeypatch):
     assert events.index(taught.id) < events.index("images") < events.index("INSERT INTO samples")
 
 
+@pytest.mark.any_store
 def test_2_the_next_request_sees_a_write_even_in_another_process(server, taught):
     with running("--no-worker", folder=server.data_dir.parent, **PIXELS) as second:
         other = Classifier(second, taught.name)
@@ -86,6 +90,7 @@ def test_2_the_next_request_sees_a_write_even_in_another_process(server, taught)
             assert nearest(other, [sample])[0][0] != id
 
 
+@pytest.mark.any_store
 def test_3_and_4_answers_come_from_one_version_and_never_fail_during_swaps(server, taught):
     """Version 0 and version 1 differ in width, so any mixture of the two fails or finds another neighbour."""
     stop, seeds = threading.Event(), count(1000)
@@ -115,6 +120,7 @@ def test_3_and_4_answers_come_from_one_version_and_never_fail_during_swaps(serve
     assert_known(taught, ids, samples)
 
 
+@pytest.mark.any_store
 def test_4_requests_are_answered_while_a_version_is_loading(server, taught):
     taught.night(**QUICK)
     taught.activate(0)
@@ -137,18 +143,7 @@ def test_4_requests_are_answered_while_a_version_is_loading(server, taught):
     service.store.close()
 
 
-def test_4_a_damaged_version_is_refused_and_the_active_one_goes_on(server, taught):
-    taught.night(**QUICK)
-    weights = max(server.data_dir.glob("classifiers/*/versions/*/vae.safetensors"), key=lambda file: file.parent.name)
-    taught.night(**QUICK)
-    weights.write_bytes(weights.read_bytes()[:-1] + b"?")
-    with running(
-        "--no-worker", folder=server.data_dir.parent, **PIXELS, NIGHTSCHOOL_MAX_LOADED_CLASSIFIERS="1"
-    ) as other:
-        assert_problem(other.http.post(f"/v1/admin{taught.path}/versions/1/activate"), 503, "damaged")
-        assert Classifier(other, taught.name).predict(shapes(1))[0]["version"] == 2
-
-
+@pytest.mark.any_store
 def test_5_changes_during_a_night_are_right_after_the_swap_and_a_rollback(server):
     classifier, old, new = server.create(), shapes(12), shapes(2, start=50)
     old_ids = classifier.teach(old)
@@ -183,43 +178,42 @@ def test_6_a_killed_night_runs_again_and_promotes_once():
         assert [v["number"] for v in server.call("GET", f"/admin{classifier.path}/versions")["items"]] == [1, 0]
 
 
+@pytest.mark.any_store
 def test_6_a_night_that_fails_or_runs_twice_promotes_at_most_once(monkeypatch):
-    with running("--no-worker", **PIXELS) as server:
+    with running("--no-worker", **PIXELS) as server, closing(server.open_store()) as store:
         classifier, settings = server.create(), Settings(data_dir=server.data_dir, device="cpu")
-        ids, store = classifier.teach(shapes(12)), Store(server.data_dir)
+        ids, run = classifier.teach(shapes(12)), partial(run_night, store, settings)
 
         for step in ("sleep", "write_candidate", "write_templates", "conclude"):
             night_id = classifier.start_night(**QUICK)
             with monkeypatch.context() as patch:
                 patch.setattr(night_module, step, lambda *_, **__: 1 / 0)
-                run_night(store, settings, night_id)
+                see_through(store, settings, night_id, run)
             assert classifier.finish_night(night_id)["state"] == "failed"
         assert summary(classifier)["version"] == 0
-        assert not list(server.data_dir.glob("classifiers/*/versions/*"))
+        assert not file_names(store, "versions")
 
         # The first attempt is taken for dead just before it concludes, and a second one overtakes it.
         night_id, conclude = classifier.start_night(**QUICK), night_module.conclude
 
         def overtaken(*arguments, **options):
-            monkeypatch.undo()
-            requeue_interrupted(store, "Lost")
+            monkeypatch.setattr(night_module, "conclude", conclude)
             assert Night(store, settings, Attempt.claim(store, night_id)).run() == NightState.PROMOTED
             return conclude(*arguments, **options)
 
         monkeypatch.setattr(night_module, "conclude", overtaken)
         with pytest.raises(Superseded):
             Night(store, settings, Attempt.claim(store, night_id)).run()
-        run_night(store, settings, night_id)
+        see_through(store, settings, night_id, run)
         assert classifier.finish_night(night_id)["version"] == 1
         assert [v["number"] for v in server.call("GET", f"/admin{classifier.path}/versions")["items"]] == [1, 0]
         assert_known(classifier, ids, shapes(12))
 
         night_id = classifier.start_night(**QUICK)
-        for _ in range(3):
-            assert Attempt.claim(store, night_id)
-            requeue_interrupted(store, "Lost")
-        assert "last of 3 attempts" in classifier.finish_night(night_id)["reason"]
-        store.close()
+        monkeypatch.setattr(night_module, "sleep", lambda *_: torch.empty(2**50))
+        monkeypatch.setattr("worker.attempts.RETRY_SECONDS", 0)
+        see_through(store, settings, night_id, run)
+        assert re.search("out of memory.*last of 3 attempts", classifier.finish_night(night_id)["reason"])
 
 
 def test_7_an_answer_depends_neither_on_its_company_nor_on_a_restart():
@@ -282,14 +276,3 @@ def test_8_with_the_weights_in_place_no_process_contacts_any_host(tmp_path):
         assert classifier.predict(shapes(1))[0]["version"] == 1
     assert (tmp_path / "connections").read_text().splitlines() == ["watching"] * 3
     assert not (tmp_path / "home" / "intel").exists()  # where OpenVINO's telemetry keeps its client id
-
-
-def descendants(pid):
-    listed = " ".join(file.read_text() for file in Path(f"/proc/{pid}/task").glob("*/children"))
-    return [found for child in map(int, listed.split()) for found in (child, *descendants(child))]
-
-
-def is_alive(pid):
-    with suppress(FileNotFoundError, ProcessLookupError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    return False

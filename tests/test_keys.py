@@ -1,10 +1,13 @@
 import re
+from contextlib import closing
 
 import pytest
 
+from app.store.tables import keys
 from tests.checks import assert_problem
 from tests.pictures import shapes
 
+pytestmark = pytest.mark.any_store
 SCOPES = ["predict", "teach", "curate", "admin"]
 
 
@@ -61,6 +64,8 @@ def test_a_teaching_key_only_adds_and_can_be_revoked(server, taught):
     assert_problem(teach("/classifiers/missing"), 404, "admin key")
     secret = headers["Authorization"].split()[1]
     assert secret not in server.http.get("/v1/admin/keys").text
-    assert not any(secret.encode() in file.read_bytes() for file in server.data_dir.glob("nightschool.db*"))
+    with closing(server.open_store()) as store, store.read() as connection:
+        rows = str(connection.execute(keys.select()).all())
+    assert (id in rows, secret in rows) == (True, False)
     server.call("DELETE", f"/admin/keys/{id}")
     assert_problem(teach(taught.path), 401, "revoked")

@@ -1,12 +1,13 @@
 """Nights, the gate, versions and erasure, against a real server and worker."""
 
 import json
-import sqlite3
 from contextlib import closing
+from datetime import timedelta
 
 import pytest
 import transformers
 
+from app.store.tables import now, schedules
 from benchmarks.server import running
 from tests.checks import (
     DINO,
@@ -162,6 +163,7 @@ def test_too_little_evidence_is_skipped_with_advice(server):
     assert "Teach more" in night["reason"]
 
 
+@pytest.mark.any_store
 def test_one_night_at_a_time_and_cancelling_or_activating_stops_it(server, taught):
     taught.night(**QUICK)
     for stop in (lambda id: server.call("DELETE", f"/admin/nights/{id}"), lambda id: taught.activate(0)):
@@ -179,6 +181,7 @@ def test_a_time_budget_ends_training_early(server, taught):
     assert night["report"]["training"]["steps"] < 100
 
 
+@pytest.mark.any_store
 def test_manual_promotion_waits_for_approval(server, taught):
     server.call("PATCH", taught.path, json={"promote": "manual"})
     night = taught.night(**QUICK)
@@ -187,6 +190,7 @@ def test_manual_promotion_waits_for_approval(server, taught):
     assert (taught.finish_night(night["id"])["state"], summary(taught)["version"]) == ("promoted", 1)
 
 
+@pytest.mark.any_store
 def test_old_versions_are_pruned(server, taught):
     for _ in range(7):
         taught.night(gate=False, options={"initial_steps": 1, "steps": 1})
@@ -194,6 +198,7 @@ def test_old_versions_are_pruned(server, taught):
     assert_problem(server.http.post(f"/v1/admin{taught.path}/versions/1/activate"), 404, "no version 1")
 
 
+@pytest.mark.any_store
 def test_templates_keep_to_their_budget_and_a_label_never_runs_out_of_them(server):
     classifier, rings = server.create(), shapes(230, labels=["ring"])
     ids = classifier.teach(rings) + classifier.teach(shapes(5, labels=["box"]))
@@ -220,11 +225,12 @@ def test_a_bad_request_for_a_night_is_refused(server, request_body, words):
     assert_problem(server.http.post(f"/v1/admin{server.create().path}/nights", json=request_body), 422, words)
 
 
+@pytest.mark.any_store
 def test_a_missed_schedule_runs_once_and_does_not_undo_a_rollback():
     def miss_three_nights(day):
         server.kill()
-        with closing(sqlite3.connect(server.data_dir / "nightschool.db")) as database, database:
-            database.execute(f"UPDATE schedules SET next_run = datetime('now', '-{day} days') || '.000000'")
+        with closing(server.open_store()) as store, store.write() as connection:
+            connection.execute(schedules.update().values(next_run=now() - timedelta(days=day)))
         server.start()
 
     def nights():

@@ -21,3 +21,19 @@ def test_the_readmes_curl_examples_work(server, tmp_path):
     _, _, answer, night, nights, version = map(json.loads, replies.splitlines())
     assert answer["predictions"][0]["label"] == "pear"
     assert (nights["items"][0]["id"], version["number"]) == (night["id"], 0)
+
+
+def test_the_readmes_commands_work(server, tmp_path):
+    """The demo has a test of its own."""
+    blocks = re.findall(r"```sh\n(.*?)```", Path(__file__).parents[1].joinpath("README.md").read_text(), re.DOTALL)
+    lines = [
+        line for block in blocks for line in block.splitlines() if re.match(r".venv/bin/nightschool (?!demo)", line)
+    ]
+    for label, shape in {"apple": "ring", "pear": "box"}.items():
+        (tmp_path / "photos" / label).mkdir(parents=True)
+        drawing(shape, "command").save(tmp_path / "photos" / label / "one.jpg")
+    drawing("box", "command").save(tmp_path / "new.jpg", quality=50)
+    script = "\n".join(lines).replace(".venv/bin/nightschool", f"{sys.executable} -m app")
+    env = os.environ | server.environment | {"NIGHTSCHOOL_URL": str(server.http.base_url)}
+    done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, capture_output=True, check=True, text=True)
+    assert re.search(r"new.jpg +pear", done.stdout)

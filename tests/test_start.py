@@ -3,21 +3,14 @@
 import os
 import signal
 import socket
-import subprocess
-import sys
 
 import pytest
 import torch
 
+from benchmarks.processes import descendants, is_alive
 from benchmarks.server import running
-from tests.checks import assert_problem, wait_for
+from tests.checks import assert_problem, nightschool, wait_for
 from tests.pictures import shapes
-from tests.test_invariants import descendants, is_alive
-
-
-def nightschool(*arguments, **environment):
-    command = [sys.executable, "-m", "app", *map(str, arguments)]
-    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=120)
 
 
 def test_a_first_start_without_key_or_hub_says_what_to_do_and_stops_cleanly(tmp_path):
@@ -46,9 +39,14 @@ def test_a_first_start_without_key_or_hub_says_what_to_do_and_stops_cleanly(tmp_
     assert "Traceback" not in log
 
 
-def test_a_bad_setting_is_named(tmp_path):
-    result = nightschool("serve", "--data-dir", tmp_path, NIGHTSCHOOL_THREADS="many")
-    assert (result.returncode, result.stderr.split(":")[0]) == (1, "NIGHTSCHOOL_THREADS")
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("THREADS", "many"), ("DATABASE_URL", "postgresql://me:se@cret@localhost/db"), ("STORAGE_URL", "bucket/prefix")],
+)
+def test_a_bad_setting_is_named_and_not_repeated(tmp_path, name, value):
+    result = nightschool("serve", "--data-dir", tmp_path, **{f"NIGHTSCHOOL_{name}": value})
+    assert (result.returncode, result.stderr.split(":")[0]) == (1, f"NIGHTSCHOOL_{name}")
+    assert value not in result.stderr
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")

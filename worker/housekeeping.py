@@ -1,16 +1,15 @@
 """Removing what is no longer needed: old versions, images past their age, and files that a crash left behind."""
 
 import time
-from collections.abc import Collection, Iterator
 from datetime import timedelta
-from pathlib import Path
 
 import sqlalchemy as sa
 
 from app.operations.erasure import erase_old_images
 from app.settings import Settings
-from app.store.blobs import remove_folder
+from app.store.blobs import CLASSIFIERS, image_key, version_key
 from app.store.database import Store
+from app.store.queries import discard
 from app.store.tables import NightState, classifiers, nights, samples, versions
 
 CANDIDATES_KEPT = 2
@@ -20,18 +19,27 @@ ORPHAN_AGE = timedelta(days=1)  # a younger file may belong to a request that ha
 def tidy(store: Store, settings: Settings) -> None:
     erase_old_images(store, timedelta(days=settings.max_image_age_days))
     with store.read() as connection:
-        classifier_ids = set(connection.scalars(sa.select(classifiers.c.id)))
-    for folder in _orphans(store.blobs.classifier_folder(""), classifier_ids):
-        remove_folder(folder)
+        classifier_ids = connection.scalars(sa.select(classifiers.c.id)).all()
     for classifier_id in classifier_ids:
         prune_versions(store, classifier_id, keep=settings.keep_versions)
-        with store.read() as connection:
-            held = sa.select(samples.c.id).where(samples.c.classifier_id == classifier_id, samples.c.has_image)
-            sample_ids, version_ids = set(connection.scalars(held)), set(connection.scalars(sa.select(versions.c.id)))
-        for file in _orphans(store.blobs.image_folder(classifier_id), sample_ids):
-            file.unlink(missing_ok=True)
-        for folder in _orphans(store.blobs.version_folder(classifier_id, ""), version_ids):
-            remove_folder(folder)
+    sweep_orphans(store, ORPHAN_AGE)
+    store.trim_cache()
+
+
+def sweep_orphans(store: Store, age: timedelta) -> None:
+    """Delete files of this age that no row names."""
+    written_before = time.time() - age.total_seconds()
+    with store.read() as connection:
+        held = connection.execute(sa.select(samples.c.classifier_id, samples.c.id).where(samples.c.has_image))
+        needed = {image_key(*row) for row in held} | set(connection.scalars(sa.select(versions.c.folder)))
+    orphans = set()
+    for key, written in store.blobs.files.list(CLASSIFIERS):
+        folder = key.rpartition("/")[0]
+        if written < written_before and key not in needed and folder not in needed:
+            orphans.add(f"{folder}/" if "/versions/" in folder else key)
+    with store.write() as connection:
+        discard(connection, orphans)
+    store.purge()
 
 
 def prune_versions(store: Store, classifier_id: str, *, keep: int) -> None:
@@ -49,11 +57,5 @@ def prune_versions(store: Store, classifier_id: str, *, keep: int) -> None:
         waiting = [row.night_id for row in pruned if row.state == NightState.AWAITING_APPROVAL]
         expired = {"state": NightState.CANCELLED, "reason": "Later candidates replaced it before it was approved."}
         connection.execute(nights.update().where(nights.c.id.in_(waiting)).values(expired))
-    for row in pruned:
-        remove_folder(store.blobs.version_folder(classifier_id, row.id))
-
-
-def _orphans(folder: Path, known: Collection[str]) -> Iterator[Path]:
-    for path in folder.glob("*"):
-        if path.name not in known and time.time() - path.stat().st_mtime > ORPHAN_AGE.total_seconds():
-            yield path
+        discard(connection, (f"{version_key(classifier_id, row.id)}/" for row in pruned))
+    store.purge()

@@ -1,54 +1,71 @@
-"""The worker: it keeps the clock, tidies the store, and starts a process for the nights.
-
-Nights run in a process of their own, so that their memory is returned afterwards and a crash costs one attempt.
-"""
+"""The worker: it keeps the clock, tidies the store, and takes nights one at a time."""
 
 import logging
+import os
+import signal
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC
+from functools import partial
 
 from apscheduler.schedulers.background import BackgroundScheduler
-from filelock import FileLock
 
-from app.child import start_child
+from app.errors import StoreUnavailable
 from app.operations.schedules import queue_due_nights
 from app.settings import Settings
 from app.store.database import Store
 from app.store.tables import now
+from worker.attempts import Runner, see_through
 from worker.housekeeping import tidy
-from worker.queue import next_queued, requeue_interrupted
+from worker.queue import next_open
 
 POLL_SECONDS = 0.2
-RETRY_SECONDS = 5
-NIGHT_ENVIRONMENT = {
-    # Without these, glibc returns each step's activations to the kernel and faults them in again.
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**32),
-    # A thread that spins at a barrier would keep its partner off the one core that the API leaves free.
-    "GOMP_SPINCOUNT": "2000",
-}
+OUTAGE_SECONDS = 2
 
 log = logging.getLogger(__name__)
 
 
 def work(settings: Settings) -> None:
-    store = Store(settings.data_dir)
-    with FileLock(settings.data_dir / "worker.lock"):  # a second worker waits here, and takes over if this one ends
-        log.info("The worker is ready")
-        clock = BackgroundScheduler(timezone=UTC, job_defaults={"coalesce": True, "misfire_grace_time": None})
-        # Schedules live in the store, where the API changes them; cron's finest step is a minute.
-        clock.add_job(queue_due_nights, "cron", [store], minute="*", next_run_time=now())
-        clock.add_job(tidy, "interval", [store, settings], hours=1, next_run_time=now())
-        clock.start()
-        requeue_interrupted(store, "The worker was stopped")
-        while True:
-            if next_queued(store) is not None:
-                with start_child("worker.runner", settings, NIGHT_ENVIRONMENT) as runner:
-                    code = runner.wait()
-                if code:
-                    log.error("The night's process ended with code %d", code)
-                    requeue_interrupted(
-                        store, f"The night's process ended with code {code} (-9 can mean out of memory)"
-                    )
-                    time.sleep(RETRY_SECONDS)
-            time.sleep(POLL_SECONDS)
+    for stop in (signal.SIGINT, signal.SIGTERM):  # a night takes too long to wait for, and is tried again
+        signal.signal(stop, lambda *_: os._exit(0))
+    store, runner = Store(settings), Runner(settings)
+    run = partial(see_through, store, settings, run=runner)
+    if settings.database_url:
+        from worker.cluster import take_nights
+
+        _keep_working(
+            store, settings, runner, partial(take_nights, store, run, timeout_seconds=settings.worker_timeout_seconds)
+        )
+    else:
+        with store.database.lock("worker"):  # a second worker waits here, and takes over if this one ends
+            _keep_working(store, settings, runner, partial(_take_next_night, store, run))
+
+
+def _take_next_night(store: Store, run: Callable[[str], None]) -> None:
+    if (night_id := next_open(store)) is not None:
+        run(night_id)
+
+
+def _keep_working(store: Store, settings: Settings, runner: Runner, take_nights: Callable[[], None]) -> None:
+    clock = BackgroundScheduler(timezone=UTC, job_defaults={"coalesce": True, "misfire_grace_time": None})
+    # Schedules live in the store, where the API changes them; cron's finest step is a minute.
+    clock.add_job(_outlasting_outages()(queue_due_nights), "cron", [store], minute="*", next_run_time=now())
+    clock.add_job(_outlasting_outages()(tidy), "interval", [store, settings], hours=1, next_run_time=now())
+    clock.add_job(store.purge, "interval", minutes=1)
+    clock.add_job(runner.stop_if_idle, "interval", seconds=5)
+    clock.start()
+    log.info("The worker is ready")
+    while True:
+        with _outlasting_outages():
+            take_nights()
+        time.sleep(POLL_SECONDS)
+
+
+@contextmanager
+def _outlasting_outages() -> Iterator[None]:
+    try:
+        yield
+    except StoreUnavailable as error:
+        log.error("%s", error)
+        time.sleep(OUTAGE_SECONDS)

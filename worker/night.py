@@ -1,6 +1,7 @@
 """One night, from the queue to its verdict. Running it again, or twice at once, is harmless."""
 
 import logging
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,27 +18,28 @@ from app.encoding.encoder import Encoder, pack
 from app.encoding.hardware import Hardware, peak_megabytes
 from app.encoding.stored import encode_missing, read_pixels, read_uploads
 from app.encoding.version_files import VersionFiles, read_version
-from app.errors import NightschoolError
+from app.errors import NightschoolError, StoreUnavailable
 from app.learning.pixels import RawPixels
 from app.learning.recipes import AnySwrlOptions
+from app.operations.fallback import open_last_good
 from app.operations.nights import NightRequest, refuse_rebuild_without_images
 from app.settings import Settings
 from app.store.database import Store
-from app.store.queries import active_version, needs_template, reread_classifier
+from app.store.queries import needs_template, reread_classifier
 from app.store.tables import NightState, nights, samples
 from worker.examination import Contender, Examination, Outcome
-from worker.housekeeping import prune_versions
 from worker.methods.contract import Candidate, Lessons, Run
 from worker.methods.sleep import sleep
 from worker.methods.swrl.night import swrl
 from worker.publish import conclude, write_candidate, write_templates
-from worker.queue import Attempt, Superseded
+from worker.queue import NO_MEMORY, Attempt, Superseded
 from worker.shortlist import prefers_second
 from worker.snapshot import Snapshot, store_roles, take_snapshot
 
 FEWEST_INITIAL_IMAGES = 20
 TRAINED, ENCODED = 0.9, 0.97  # progress at the end of each stage
 JUDGED = (NightState.PROMOTED, NightState.REJECTED, NightState.AWAITING_APPROVAL)
+OUT_OF_MEMORY = re.compile("allocate|bad_alloc")  # how torch and OpenVINO say it on a CPU, in a plain RuntimeError
 
 log = logging.getLogger(__name__)
 
@@ -46,27 +48,35 @@ class Skipped(NightschoolError):
     pass
 
 
-def run_night(store: Store, settings: Settings, night_id: str) -> None:
-    if (attempt := Attempt.claim(store, night_id)) is None:
-        return
-    log.info("Night %s started", night_id)
+def run_night(store: Store, settings: Settings, attempt: Attempt) -> str | None:
+    """Return None once the night has ended, or else why this attempt failed where another might not."""
+    log.info("Attempt %d started", attempt.night.attempt)
     try:
-        log.info("Night %s ended: %s", night_id, Night(store, settings, attempt).run())
-    except Superseded:
-        _end(store, attempt, NightState.CANCELLED, "Another version was activated meanwhile.")
-    except NightschoolError as error:
-        _end(store, attempt, NightState.SKIPPED if isinstance(error, Skipped) else NightState.FAILED, str(error))
-    except Exception as error:
-        log.exception("Night %s failed", night_id)
-        _end(store, attempt, NightState.FAILED, f"{type(error).__name__}: {error}. The active version is unchanged.")
-    prune_versions(store, attempt.night.classifier_id, keep=settings.keep_versions)
-    torch.cuda.empty_cache()
+        try:
+            log.info("The night ended: %s", Night(store, settings, attempt).run())
+        except StoreUnavailable:
+            raise
+        except Superseded:
+            _end(store, attempt, NightState.CANCELLED, "Another version was activated meanwhile.")
+        except NightschoolError as error:
+            _end(store, attempt, NightState.SKIPPED if isinstance(error, Skipped) else NightState.FAILED, str(error))
+        except Exception as error:
+            if isinstance(error, MemoryError | torch.OutOfMemoryError) or OUT_OF_MEMORY.search(str(error)):
+                return NO_MEMORY
+            log.exception("The night failed")
+            reason = f"{type(error).__name__}: {error}. The active version is unchanged."
+            _end(store, attempt, NightState.FAILED, reason)
+    except StoreUnavailable as error:
+        return str(error)
+    finally:
+        torch.cuda.empty_cache()
+    return None
 
 
 def _end(store: Store, attempt: Attempt, state: NightState, reason: str) -> None:
     with suppress(Superseded), store.write() as connection:
         attempt.end(connection, state, reason)
-        log.info("Night %s ended: %s. %s", attempt.night.id, state, reason)
+        log.info("The night ended: %s. %s", state, reason)
 
 
 class Night:
@@ -75,19 +85,23 @@ class Night:
         self.store, self.settings, self.attempt = store, settings, attempt
         self.hardware = Hardware(settings.device, settings.threads)
         self.request = NightRequest.model_validate(attempt.night.request)
+        self.active, self.active_files = open_last_good(
+            store,
+            attempt.night.classifier_id,
+            lambda version: (version, read_version(store.blobs, version.folder, version.manifest_sha256)),
+        )
         with store.read() as connection:
             self.classifier = reread_classifier(connection, attempt.night.classifier_id)
-            self.active = active_version(connection, self.classifier)
+            if self.classifier.active_version != self.active.number:
+                raise Superseded
             if self.request.is_rebuild:
                 refuse_rebuild_without_images(connection, self.classifier)
-        self.active_files = self.start = read_version(
-            store.blobs.root / self.active.folder, self.active.manifest_sha256
-        )
+        self.start = self.active_files
         backbone = self.request.backbone or self.active.backbone
         self.options = self.request.method_options(backbone, keep_images=self.classifier.keep_images)
         self.method = "swrl" if isinstance(self.options, AnySwrlOptions) else "sleep"
         if self.request.is_rebuild:
-            self.start = ensure_base(store.blobs, backbone, self.classifier.settings["input_size"])
+            self.start = ensure_base(store, backbone, self.classifier.settings["input_size"])
         crop = self.request.crop or self.active.crop
         self.crop = None if crop == WHOLE else crop
         self._read = partial(read_pixels, store, self.hardware, self.classifier.id)

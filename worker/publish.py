@@ -5,9 +5,11 @@ from itertools import islice
 from typing import Any
 
 from app.encoding.crop import Crop
-from app.encoding.version_files import VersionFiles, write_version
+from app.encoding.version_files import VersionFiles, read_version, write_version
 from app.operations.activation import switch_to
+from app.store.blobs import version_key
 from app.store.database import Store
+from app.store.files import remove_folder
 from app.store.queries import add_templates, get_version, reread_classifier
 from app.store.tables import NightState, Row, classifiers, new_id, versions
 from worker.examination import Outcome
@@ -27,16 +29,21 @@ def write_candidate(
 ) -> tuple[Row, VersionFiles]:
     """Write the files in a folder of this attempt alone. The row has no number yet, so nothing can serve it."""
     night, version_id = attempt.night, new_id()
-    files = write_version(
-        store.blobs.version_folder(night.classifier_id, version_id), candidate.network, source, candidate.memory
-    )
+    folder = store.blobs.local_folder(key := version_key(night.classifier_id, version_id))
+    try:
+        manifest_sha256 = write_version(folder, candidate.network, source, candidate.memory)
+        store.blobs.put_version(key, list(folder.iterdir()))
+    except BaseException:
+        remove_folder(folder)  # at once, since it may be what filled the disk
+        raise
+    files = read_version(store.blobs, key, manifest_sha256)
     added = versions.insert().values(
         id=version_id,
         classifier_id=night.classifier_id,
         night_id=night.id,
         backbone=source["backbone"],
-        folder=store.blobs.key_of(files.folder),
-        manifest_sha256=files.manifest_sha256,
+        folder=key,
+        manifest_sha256=manifest_sha256,
         snapshot_change=snapshot_change,
         crop=crop,
     )
@@ -56,9 +63,8 @@ def conclude(
     store: Store, attempt: Attempt, started_from: Row, version: Row, outcome: Outcome, report: dict[str, Any]
 ) -> NightState:
     """End the night, unless its classifier was switched since `started_from` was read or it is another attempt's."""
-    erased = []
     with store.write() as connection:
-        classifier = reread_classifier(connection, started_from.id, lock=True)
+        classifier = reread_classifier(connection, started_from.id)
         if classifier.activation != started_from.activation:
             raise Superseded
         number, state = classifier.last_version + 1, NightState.REJECTED
@@ -68,6 +74,6 @@ def conclude(
         connection.execute(classifiers.update().where(classifiers.c.id == classifier.id).values(last_version=number))
         connection.execute(versions.update().where(versions.c.id == version.id).values(number=number))
         if state == NightState.PROMOTED:
-            erased = switch_to(connection, classifier, get_version(connection, classifier, number))
-    store.blobs.delete_images(classifier.id, erased)
+            switch_to(connection, classifier, get_version(connection, classifier, number))
+    store.purge()
     return state

@@ -1,35 +1,30 @@
 """Nights as a queue in the store, and one attempt's hold on a night."""
 
 import time
+from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
 
+from app.errors import StoreUnavailable
 from app.operations.nights import end_nights
 from app.store.database import Store
-from app.store.tables import NightState, Row, nights, now
+from app.store.tables import OPEN_STATES, NightState, Row, nights, now
 
 MAX_ATTEMPTS = 3
 PROGRESS_SECONDS = 0.5
+NO_MEMORY = "The night ran out of memory, or was killed. Give the worker more memory, or lower `input_size`."
 
 
 class Superseded(Exception):
     """The night was cancelled, deleted, or given to a later attempt."""
 
 
-def next_queued(store: Store) -> str | None:
+def next_open(store: Store) -> str | None:
     """Nights that a user is waiting for go before scheduled ones."""
-    queued = sa.select(nights.c.id).where(nights.c.state == NightState.QUEUED)
+    waiting = sa.select(nights.c.id).where(nights.c.state.in_(OPEN_STATES))
     with store.read() as connection:
-        return connection.scalar(queued.order_by(nights.c.due_at.is_not(None), nights.c.id).limit(1))
-
-
-def requeue_interrupted(store: Store, cause: str) -> None:
-    running = nights.c.state == NightState.RUNNING
-    with store.write() as connection:
-        reason = f"{cause}, on the last of {MAX_ATTEMPTS} attempts. The active version is unchanged."
-        end_nights(connection, sa.and_(running, nights.c.attempt >= MAX_ATTEMPTS), NightState.FAILED, reason)
-        connection.execute(nights.update().where(running).values(state=NightState.QUEUED, progress=0))
+        return connection.scalar(waiting.order_by(nights.c.due_at.is_not(None), nights.c.id).limit(1))
 
 
 class Attempt:
@@ -40,11 +35,25 @@ class Attempt:
         self._reported_at = 0.0
 
     @classmethod
-    def claim(cls, store: Store, night_id: str) -> "Attempt | None":
-        queued = nights.update().where(nights.c.id == night_id, nights.c.state == NightState.QUEUED)
-        running = queued.values(state=NightState.RUNNING, attempt=nights.c.attempt + 1, started_at=now())
+    def claim(
+        cls, store: Store, night_id: str, *, after: "Attempt | None" = None, cause: str = "The worker was stopped."
+    ) -> "Attempt | None":
+        """Take an open night over from any earlier attempt, or only from `after`, which failed for this `cause`."""
+        own = sa.and_(nights.c.id == night_id, sa.true() if after is None else nights.c.attempt == after.night.attempt)
+        reason = f"{cause} That was the last of {MAX_ATTEMPTS} attempts. The active version is unchanged."
+        running = {"state": NightState.RUNNING, "attempt": nights.c.attempt + 1, "progress": 0, "started_at": now()}
         with store.write() as connection:
-            night = connection.execute(running.returning(nights)).first()
+            end_nights(connection, sa.and_(own, nights.c.attempt >= MAX_ATTEMPTS), NightState.FAILED, reason)
+            claiming = nights.update().where(own, nights.c.state.in_(OPEN_STATES)).values(running)
+            night = connection.execute(claiming.returning(nights)).first()
+        return None if night is None else cls(store, night)
+
+    @classmethod
+    def find(cls, store: Store, night_id: str, number: int) -> "Attempt | None":
+        with store.read() as connection:
+            night = connection.execute(
+                nights.select().where(nights.c.id == night_id, nights.c.attempt == number)
+            ).first()
         return None if night is None else cls(store, night)
 
     def update(self, connection: sa.Connection, **values: Any) -> None:
@@ -56,7 +65,7 @@ class Attempt:
 
     def progress(self, fraction: float) -> None:
         if time.monotonic() - self._reported_at >= PROGRESS_SECONDS:
-            with self._store.write() as connection:
+            with suppress(StoreUnavailable), self._store.write() as connection:  # training outlasts an outage
                 self.update(connection, progress=round(fraction, 3))
             self._reported_at = time.monotonic()
 

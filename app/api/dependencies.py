@@ -6,6 +6,7 @@ from fastapi import Depends, Query, Request
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict
 
+from app.errors import Forbidden
 from app.operations.keys import Caller, Scope
 from app.service import Service
 from app.store.queries import Paging
@@ -45,3 +46,8 @@ def needs(scope: Scope) -> list[Any]:
         caller.require(scope, request.path_params.get("name"))
 
     return [Depends(check)]
+
+
+async def unlimited(caller: TheCaller) -> None:
+    if caller.classifiers is not None:
+        raise Forbidden("This key is limited to some classifiers, and the route concerns all. Use one that is not.")

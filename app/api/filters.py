@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import Depends, Query, Request
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 
 from app.api.dependencies import TheService
 from app.errors import BadInput
@@ -15,7 +15,7 @@ PARAMETERS = ("id", "label", "labelled", "external_id", "metadata", "before", "a
 Whole = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 Moment = Annotated[datetime | None, Query(description="When it was added: ISO 8601, in UTC unless it has an offset.")]
 _METADATA: TypeAdapter[dict[str, str | bool | int | float | None]] = TypeAdapter(
-    Annotated[dict[str, str | bool | Whole | float | None], Field(max_length=20)]
+    Annotated[dict[str, str | bool | Whole | FiniteFloat | None], Field(max_length=20)]
 )
 
 

@@ -6,20 +6,13 @@ from typing import Annotated
 from fastapi import APIRouter, Depends
 from pydantic import Field
 
-from app.api.dependencies import Body, Reply, TheCaller, ThePaging, TheService, needs
-from app.errors import Forbidden
+from app.api.dependencies import Body, Reply, TheCaller, ThePaging, TheService, needs, unlimited
 from app.operations import keys
 from app.operations.classifiers import NAME
 from app.operations.keys import Scope
 from app.store.queries import Page
 
-
-async def _unlimited(caller: TheCaller) -> None:
-    if caller.classifiers is not None:
-        raise Forbidden("A key that is limited to some classifiers cannot manage keys. Use an unlimited admin key.")
-
-
-router = APIRouter(prefix="/v1/admin/keys", tags=["keys"], dependencies=[*needs(Scope.ADMIN), Depends(_unlimited)])
+router = APIRouter(prefix="/v1/admin/keys", tags=["keys"], dependencies=[*needs(Scope.ADMIN), Depends(unlimited)])
 own_router = APIRouter(tags=["keys"])
 
 

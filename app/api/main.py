@@ -1,30 +1,57 @@
 """The HTTP application."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 
+from anyio.to_thread import current_default_thread_limiter
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
+from starlette.types import ASGIApp
 
-from app.api import classifiers, insight, keys, labels, nights, predictions, problems, samples, schedules, versions
+from app.api import (
+    classifiers,
+    insight,
+    keys,
+    labels,
+    metrics,
+    nights,
+    predictions,
+    problems,
+    samples,
+    schedules,
+    versions,
+)
+from app.api.admission import Admission
 from app.api.guard import DOCS_ASSETS, Guard
+from app.api.observer import Observer
 from app.console import pages
 from app.service import Service
 
 
-def create_api(service: Service, admin_key: str) -> FastAPI:
+def create_api(service: Service, admin_key: str) -> ASGIApp:
+    admission = Admission(service.settings)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        # A thread for every request that can be admitted, so that one kind never waits for another's.
+        current_default_thread_limiter().total_tokens += len(admission.rooms) * admission.most_requests
+        yield
+
     api = FastAPIOffline(  # the page where users paste a key loads no script from another host
         title="Nightschool",
         version=version("nightschool"),
+        lifespan=lifespan,
         redoc_url=None,
         static_url=DOCS_ASSETS,
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
     )
-    api.state.service = service
-    api.add_middleware(Guard, service=service, admin_key=admin_key)
+    api.state.service, api.state.metrics = service, metrics.Metrics(service, admission)
+    api.add_middleware(Guard, service=service, admin_key=admin_key, admission=admission)
     problems.install(api)
     pages.install(api)
     api.include_router(keys.own_router)
-    for resource in (predictions, samples, classifiers, labels, insight, nights, schedules, versions, keys):
+    for resource in (predictions, samples, classifiers, labels, insight, nights, schedules, versions, keys, metrics):
         api.include_router(resource.router)
 
     @api.get("/healthz", tags=["health"])
@@ -38,4 +65,4 @@ def create_api(service: Service, admin_key: str) -> FastAPI:
             connection.exec_driver_sql("SELECT 1 FROM classifiers LIMIT 1").all()
         return {"status": "ready"}
 
-    return api
+    return Observer(api, api.state.metrics)

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request
 
 from app.api.bodies import OPENAPI_BODY, Submissions
 from app.api.dependencies import TheService, needs
@@ -14,6 +14,7 @@ router = APIRouter(tags=["predictions"], dependencies=needs(Scope.PREDICT))
 
 @router.post("/v1/classifiers/{name}/predict", openapi_extra=OPENAPI_BODY)
 def predict_images(
+    request: Request,
     name: str,
     submissions: Submissions,
     service: TheService,
@@ -21,4 +22,6 @@ def predict_images(
     labels: Annotated[list[str] | None, Query(description="Choose among these only.")] = None,
     capture: Annotated[bool, Query(description="Keep the images for review.")] = False,
 ) -> Predictions:
-    return predict(service, name, submissions, top_k=top_k, among=labels, capture=capture)
+    found = predict(service, name, submissions, top_k=top_k, among=labels, capture=capture)
+    request.app.state.metrics.count(name, found)
+    return found

@@ -1,6 +1,7 @@
 """Every error as `application/problem+json` (RFC 9457)."""
 
 import json
+import logging
 from http import HTTPStatus
 
 from fastapi import FastAPI, Request, Response
@@ -8,9 +9,11 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from app.errors import NightschoolError
+from app.errors import NightschoolError, Overloaded, StoreUnavailable
 
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}
+
+log = logging.getLogger(__name__)
 
 
 def problem(status: int, detail: str, **facts: object) -> Response:
@@ -20,6 +23,13 @@ def problem(status: int, detail: str, **facts: object) -> Response:
 
 async def as_problem(request: Request, error: Exception) -> Response:
     match error:
+        case Overloaded():
+            response = problem(error.status, str(error), **error.facts)
+            response.headers["Retry-After"] = "1"
+            return response
+        case StoreUnavailable():
+            log.error("%s", error)
+            return problem(error.status, str(error))
         case NightschoolError():
             return problem(error.status, str(error), **error.facts)
         case RequestValidationError():
@@ -33,7 +43,7 @@ async def as_problem(request: Request, error: Exception) -> Response:
             return response
         case ClientDisconnect():
             return problem(400, "The connection closed before the request was complete.")
-    return problem(500, "The server failed. Its log has the cause.")
+    return problem(500, "The server failed. Its log has the cause, under the X-Request-ID of this reply.")
 
 
 def install(api: FastAPI) -> None:

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,8 +22,10 @@ from app.errors import NightschoolError
 from app.settings import Settings
 
 INCOMPLETE, FAILED = 3, 1  # exit codes; 2 is for a wrong command line
+OVERLOAD_RETRIES = 30
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 Name = Annotated[str, typer.Argument(help="The classifier.")]
+DataDir = Annotated[Path | None, typer.Option(help="Where everything is stored.", show_default="./data")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 # Labels and file names are text, whatever they look like.
@@ -44,7 +47,10 @@ def settings_or_exit(data_dir: Path | None = None) -> Iterator[Settings]:
     try:
         yield Settings(**given)
     except ValidationError as error:
-        faults = (f"NIGHTSCHOOL_{str(fault['loc'][0]).upper()}: {fault['msg']}." for fault in error.errors())
+        faults = (
+            f"NIGHTSCHOOL_{str(fault['loc'][0]).upper()}: {fault['msg'].removeprefix('Value error, ')}."
+            for fault in error.errors()
+        )
         raise SystemExit(" ".join(faults)) from None
     except (NightschoolError, OSError) as error:
         raise SystemExit(str(error)) from None
@@ -55,6 +61,16 @@ class Client:
         self._http, self.settings = http, settings
 
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:
+        for _ in range(OVERLOAD_RETRIES):
+            try:
+                return self._request(method, path, **options)
+            except Refused as refusal:
+                if not refusal.facts.get("overloaded"):
+                    raise
+            time.sleep(1)
+        return self._request(method, path, **options)
+
+    def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
         try:
             response = self._http.request(method, f"/v1{path}", **options)
         except httpx.TransportError as error:

@@ -2,14 +2,14 @@
 
 import io
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from app.admin_key import find_admin_key, key_file
 from app.cli import day, night
-from app.cli.client import settings_or_exit
+from app.cli.backup import backup, restore
+from app.cli.client import DataDir, settings_or_exit
 from app.cli.demo import demo
 from app.cli.export import export, export_model
 from app.cli.keys import keys
@@ -22,7 +22,6 @@ cli = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-DataDir = Annotated[Path | None, typer.Option(help="Where everything is stored.", show_default="./data")]
 
 
 @cli.callback()
@@ -42,7 +41,7 @@ def serve(
     with settings_or_exit(data_dir) as settings:
         from app.cli.serve import serve
 
-        configure_logging()
+        configure_logging(settings)
         serve(settings, host, port, with_worker=not no_worker)
 
 
@@ -52,7 +51,7 @@ def worker(data_dir: DataDir = None) -> None:
     with settings_or_exit(data_dir) as settings:
         from worker.main import work
 
-        configure_logging()
+        configure_logging(settings)
         work(settings)
 
 
@@ -79,6 +78,8 @@ for command in (
     night.rollback,
     export,
     export_model,
+    backup,
+    restore,
 ):
     cli.command()(command)
 cli.add_typer(keys, name="keys")

@@ -1,7 +1,9 @@
 """The API process, with the worker under its supervision."""
 
 import logging
+import signal
 import socket
+import sys
 import threading
 import time
 
@@ -38,6 +40,8 @@ def serve(settings: Settings, host: str, port: int, *, with_worker: bool) -> Non
         threading.Thread(target=_supervise_worker, args=[settings], daemon=True).start()
     log.info("Serving on http://%s:%d, computing on %s", host, port, service.hardware.name)
     config = uvicorn.Config(api, log_config=None, access_log=False, timeout_graceful_shutdown=DRAIN_SECONDS)
+    # After draining, uvicorn raises the signal again, which would make a clean stop look like a kill.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         uvicorn.Server(config).run([listener])
     finally:

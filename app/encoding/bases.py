@@ -1,4 +1,4 @@
-"""Version 0: a backbone as it was published, copied once into the data folder and shared by every classifier."""
+"""Version 0: a backbone as it was published, copied once into the store and shared by every classifier."""
 
 import hashlib
 import logging
@@ -6,18 +6,19 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from filelock import FileLock
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
 from safetensors import SafetensorError
 
-from app.encoding.version_files import MANIFEST, MODEL_LOCK, VersionFiles, read_version, sha256_of, write_version
-from app.errors import BadInput, Unavailable
+from app.encoding.version_files import MODEL_LOCK, VersionFiles, read_version, write_version
+from app.errors import BadInput, Damaged, Unavailable
 from app.learning.network import Network
 from app.learning.pixels import RawPixels
 from app.learning.pretrained import PretrainedNetwork
 from app.settings import DEFAULT_BACKBONE, PIXELS_BACKBONE
-from app.store.blobs import Blobs, make_folder, remove_folder, sync
+from app.store.blobs import BASES, MANIFEST, Blobs, sha256_of
+from app.store.database import Store
+from app.store.files import remove_folder
 
 PINNED_REVISIONS = {DEFAULT_BACKBONE: "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
 CHECKPOINT_FILES = ["config.json", "preprocessor_config.json", "model.safetensors"]
@@ -25,27 +26,42 @@ CHECKPOINT_FILES = ["config.json", "preprocessor_config.json", "model.safetensor
 log = logging.getLogger(__name__)
 
 
-def ensure_base(blobs: Blobs, backbone: str, input_size: int | None) -> VersionFiles:
-    """Return version 0 of `pixels`, a checkpoint folder or a hub name. A hub name keeps the revision first fetched."""
-    is_folder = Path(backbone).is_absolute()
+def ensure_base(store: Store, backbone: str, input_size: int | None) -> VersionFiles:
+    """Return version 0 of `pixels`, a checkpoint folder or a hub name, and make whichever of its files are damaged.
+
+    A hub name keeps the revision first fetched.
+    """
+    blobs, is_folder = store.blobs, Path(backbone).is_absolute()
     revision = sha256_of(_complete(Path(backbone), backbone) / "model.safetensors") if is_folder else ""
-    folder = blobs.root / "bases" / hashlib.sha256(f"{backbone}\n{revision}\n{input_size}".encode()).hexdigest()[:24]
-    make_folder(folder.parent)
-    with FileLock(folder.with_suffix(".lock")):
-        if not folder.is_dir():
-            network: Network
-            if backbone == PIXELS_BACKBONE:
-                network = RawPixels(input_size)
-            else:
-                checkpoint = Path(backbone) if is_folder else _complete(_download(backbone), backbone)
-                revision = revision or checkpoint.name
-                network = _from_checkpoint(checkpoint, backbone, input_size)
-            unfinished = folder.with_suffix(".unfinished")
-            remove_folder(unfinished)
+    key = BASES + hashlib.sha256(f"{backbone}\n{revision}\n{input_size}".encode()).hexdigest()[:24]
+    with store.database.lock(key.replace("/", "-")):
+        try:
+            return _read(blobs, key)
+        except Damaged as error:
+            damaged = error.facts["files"]
+        network: Network
+        if backbone == PIXELS_BACKBONE:
+            network = RawPixels(input_size)
+        else:
+            checkpoint = Path(backbone) if is_folder else _complete(_download(backbone), backbone)
+            revision = revision or checkpoint.name
+            network = _from_checkpoint(checkpoint, backbone, input_size)
+        remove_folder(unfinished := blobs.local_folder(f"{key}.unfinished"))
+        try:
             write_version(unfinished, network, {"backbone": backbone, "revision": revision})
-            unfinished.rename(folder)
-            sync(folder.parent)
-    return read_version(folder, sha256_of(folder / MANIFEST))
+            blobs.put_version(key, [f for f in unfinished.iterdir() if f.name in damaged or MANIFEST in damaged])
+        finally:
+            remove_folder(unfinished)
+        return _read(blobs, key)
+
+
+def _read(blobs: Blobs, key: str) -> VersionFiles:
+    """No row may hold this manifest's checksum yet, so the manifest counts as whole if it can be parsed."""
+    manifest = blobs.files.get(f"{key}/{MANIFEST}") or b""
+    try:
+        return read_version(blobs, key, hashlib.sha256(manifest).hexdigest())
+    except ValueError as error:
+        raise Damaged("The manifest is not JSON.", files=[MANIFEST]) from error
 
 
 def _from_checkpoint(checkpoint: Path, backbone: str, input_size: int | None) -> Network:

@@ -2,7 +2,7 @@
 
 import resource
 import sys
-from collections import deque
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
@@ -27,17 +27,28 @@ class Hardware:
         self.device = torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
         self.threads = threads
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="encode")
+        self._bulk_places = threading.Semaphore(threads + 1)
 
     @property
     def name(self) -> str:
         return f"cuda ({torch.cuda.get_device_name()})" if self.device.type == "cuda" else "cpu"
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        """Work in parallel, but queue few items at a time, so that a bulk upload cannot starve a prediction."""
-        results: list[Result] = []
-        queued: deque[Future[Result]] = deque()
+        """Work in parallel. Items after a call's first share a few places in the queue, so bulk starves nothing."""
+        futures: list[Future[Result]] = []
+        failed = threading.Event()
+
+        def leave_place(future: Future[Result]) -> None:
+            if future.exception():
+                failed.set()
+            self._bulk_places.release()
+
         for item in items:
-            if len(queued) > self.threads:
-                results.append(queued.popleft().result())
-            queued.append(self._pool.submit(work, item))
-        return results + [future.result() for future in queued]
+            if futures:
+                self._bulk_places.acquire()
+            futures.append(self._pool.submit(work, item))
+            if len(futures) > 1:
+                futures[-1].add_done_callback(leave_place)
+            if failed.is_set() or (futures[0].done() and futures[0].exception()):
+                break
+        return [future.result() for future in futures]

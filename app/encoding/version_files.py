@@ -1,6 +1,5 @@
 """A version on disk: the network's files, and a manifest with their checksums and the output for a probe image."""
 
-import hashlib
 import json
 import threading
 from dataclasses import dataclass
@@ -8,28 +7,24 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from app.errors import Unavailable
+from app.errors import StoreUnavailable, Unavailable
 from app.learning.network import Network
 from app.learning.pixels import ConvolutionalVae, RawPixels
 from app.learning.pretrained import PretrainedNetwork
-from app.store.blobs import make_folder, sync
+from app.store.blobs import MANIFEST, Blobs, sha256_of
+from app.store.files import disk_errors, make_folder
 
 FORMAT = 1
-MANIFEST = "manifest.json"
 MEMORY = "memory.safetensors"
 PROBE_SIMILARITY = 0.98
 KINDS: tuple[type[Network], ...] = (PretrainedNetwork, RawPixels, ConvolutionalVae)
 
 # Loading and tracing a model change global state in transformers and torch.
 MODEL_LOCK = threading.RLock()
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def probe_image(size: int) -> Tensor:
@@ -40,6 +35,7 @@ def probe_image(size: int) -> Tensor:
 
 @dataclass(frozen=True)
 class VersionFiles:
+    key: str
     folder: Path
     manifest_sha256: str
     manifest: dict[str, Any]
@@ -67,41 +63,34 @@ class VersionFiles:
 
 def write_version(
     folder: Path, network: Network, source: dict[str, str], memory: dict[str, Tensor] | None = None
-) -> VersionFiles:
-    """Write durably. `source` names the pretrained weights, and `memory` is what a night leaves for later ones."""
-    make_folder(folder)
+) -> str:
+    """Return the manifest's checksum. `source` names the pretrained weights; `memory` is left for later nights."""
     network = network.cpu().eval()
-    network.save(folder)
-    if memory:
-        save_file(memory, folder / MEMORY)
     with torch.no_grad():
         probe = network(probe_image(network.input_size))[0, 0]
-    manifest = {
-        "format": FORMAT,
-        "kind": network.kind,
-        "source": source,
-        "network": network.describe(),
-        "files": {file.name: sha256_of(file) for file in sorted(folder.iterdir())},
-        "probe": [round(value, 5) for value in probe.tolist()],
-    }
-    (folder / MANIFEST).write_text(json.dumps(manifest, allow_nan=False))
-    for path in (*folder.iterdir(), folder):
-        sync(path)
-    return VersionFiles(folder, sha256_of(folder / MANIFEST), manifest)
+    with disk_errors():
+        make_folder(folder)
+        try:
+            network.save(folder)
+            if memory:
+                save_file(memory, folder / MEMORY)
+        except SafetensorError as error:
+            raise StoreUnavailable(f"The version could not be written ({error}). Check the disk.") from error
+        manifest = {
+            "format": FORMAT,
+            "kind": network.kind,
+            "source": source,
+            "network": network.describe(),
+            "files": {file.name: sha256_of(file) for file in sorted(folder.iterdir())},
+            "probe": [round(value, 5) for value in probe.tolist()],
+        }
+        (folder / MANIFEST).write_text(json.dumps(manifest, allow_nan=False))
+        return sha256_of(folder / MANIFEST)
 
 
-def read_version(folder: Path, manifest_sha256: str) -> VersionFiles:
-    """Open a version after checking every file against its checksum."""
-    _verify(folder / MANIFEST, manifest_sha256)
+def read_version(blobs: Blobs, key: str, manifest_sha256: str) -> VersionFiles:
+    folder = blobs.open_version(key, manifest_sha256)
     manifest = json.loads((folder / MANIFEST).read_bytes())
-    for name, sha256 in manifest["files"].items():
-        _verify(folder / name, sha256)
-    return VersionFiles(folder, manifest_sha256, manifest)
-
-
-def _verify(file: Path, sha256: str) -> None:
-    if not file.is_file() or sha256_of(file) != sha256:
-        raise Unavailable(
-            f"The version file {file.parent.name}/{file.name} is missing or damaged. "
-            "Restore it from a backup, or activate another version."
-        )
+    if manifest["format"] > FORMAT:
+        raise Unavailable(f"The version in {key} was written by a newer release. Upgrade Nightschool.")
+    return VersionFiles(key, folder, manifest_sha256, manifest)

@@ -18,10 +18,11 @@ def refuse_loss(connection: sa.Connection, classifier: Row, version: Row) -> Non
         )
 
 
-def switch_to(connection: sa.Connection, classifier: Row, version: Row) -> list[str]:
-    """Switch the locked classifier. Returns the samples whose image files are to be deleted after the commit."""
+def switch_to(connection: sa.Connection, classifier: Row, version: Row) -> None:
+    """It may discard images, so purge after the commit."""
     refuse_loss(connection, classifier, version)
     switched = {"active_version": version.number, "activation": classifier.activation + 1}
     connection.execute(classifiers.update().where(classifiers.c.id == classifier.id).values(switched))
     connection.execute(versions.update().where(versions.c.id == version.id).values(activated_at=now()))
-    return [] if classifier.keep_images else mark_absorbed(connection, version)
+    if not classifier.keep_images:
+        mark_absorbed(connection, version)

@@ -12,12 +12,13 @@ from app.errors import BadInput, Conflict
 from app.operations.nights import NightRequest, queue_night
 from app.operations.schedules import write_schedule
 from app.service import Service
-from app.store.blobs import remove_folder
+from app.store.blobs import classifier_key
 from app.store.database import Store
 from app.store.queries import (
     Page,
     Paging,
     active_version,
+    discard,
     find_classifier,
     get_classifier,
     next_change,
@@ -62,13 +63,13 @@ def create_classifier(service: Service, name: str, choices: Choices) -> None:
             parameter="name",
         )
     store, backbone = service.store, choices.backbone or service.settings.backbone
-    base = ensure_base(store.blobs, backbone, choices.input_size)
+    base = ensure_base(store, backbone, choices.input_size)
     with store.write() as connection:
         if find_classifier(connection, name):
             raise Conflict(f"Classifier {name!r} exists already. Choose another name, or delete it first.")
         added = classifiers.insert().values(name=name, **choices.stored()).returning(classifiers.c.id)
         classifier_id = connection.execute(added).scalar_one()
-        files = {"folder": store.blobs.key_of(base.folder), "manifest_sha256": base.manifest_sha256}
+        files = {"folder": base.key, "manifest_sha256": base.manifest_sha256}
         connection.execute(
             versions.insert().values(
                 classifier_id=classifier_id, number=0, backbone=backbone, crop=choices.crop, activated_at=now(), **files
@@ -114,9 +115,9 @@ def change_classifier(store: Store, name: str, changes: Choices) -> None:
         active = active_version(connection, classifier)
     backbone, crop = changes.backbone or active.backbone, given.get("crop", active.crop) or WHOLE
     if backbone != active.backbone or changes.input_size:  # fail now rather than in the night
-        ensure_base(store.blobs, backbone, given.get("input_size", classifier.settings["input_size"]))
+        ensure_base(store, backbone, given.get("input_size", classifier.settings["input_size"]))
     with store.write() as connection:
-        classifier = reread_classifier(connection, classifier.id, lock=True)
+        classifier = reread_classifier(connection, classifier.id)
         merged = Choices.model_validate({"keep_images": classifier.keep_images} | classifier.settings | given)
         connection.execute(classifiers.update().where(classifiers.c.id == classifier.id).values(merged.stored()))
         if merged.k != classifier.settings["k"]:
@@ -130,13 +131,14 @@ def start_night(store: Store, name: str, request: NightRequest) -> tuple[Row, Ro
     with store.read() as connection:
         classifier = get_classifier(connection, name)
     if request.backbone is not None:
-        ensure_base(store.blobs, request.backbone, classifier.settings["input_size"])
+        ensure_base(store, request.backbone, classifier.settings["input_size"])
     with store.write() as connection:
-        return queue_night(connection, reread_classifier(connection, classifier.id, lock=True), request), classifier
+        return queue_night(connection, reread_classifier(connection, classifier.id), request), classifier
 
 
 def delete_classifier(store: Store, name: str) -> None:
     with store.write() as connection:
         classifier = get_classifier(connection, name)
         connection.execute(classifiers.delete().where(classifiers.c.id == classifier.id))
-    remove_folder(store.blobs.classifier_folder(classifier.id))
+        discard(connection, [f"{classifier_key(classifier.id)}/"])
+    store.purge()

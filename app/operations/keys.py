@@ -41,9 +41,11 @@ def _digest(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()
 
 
-def authenticate(store: Store, admin_key: str, key: str) -> Caller:
-    if secrets.compare_digest(_digest(key), _digest(admin_key)):
-        return Caller(Scope.ADMIN)
+def is_admin_key(admin_key: str, key: str) -> bool:
+    return secrets.compare_digest(_digest(key), _digest(admin_key))
+
+
+def authenticate(store: Store, key: str) -> Caller:
     with store.read() as connection:
         row = connection.execute(keys.select().where(keys.c.sha256 == _digest(key))).first()
     if row is None:

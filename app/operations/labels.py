@@ -51,6 +51,6 @@ def delete_label(store: Store, name: str, label_id: str) -> None:
     with store.write() as connection:
         classifier = get_classifier(connection, name)
         label = _label(connection, classifier, label_id)
-        deleted = delete_samples(connection, classifier, samples.c.label_id == label.id)
+        delete_samples(connection, classifier, samples.c.label_id == label.id)
         connection.execute(labels.delete().where(labels.c.id == label.id))
-    store.blobs.delete_images(classifier.id, deleted)
+    store.purge()

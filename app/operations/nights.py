@@ -10,6 +10,7 @@ from app.errors import BadInput, Conflict, NotFound
 from app.learning.recipes import PAPER_RECIPE, PixelsOptions, PixelsSwrlOptions, PretrainedSwrlOptions, SleepOptions
 from app.settings import PIXELS_BACKBONE
 from app.store.database import Store
+from app.store.jobs import hand_out_nights
 from app.store.queries import Page, Paging, active_version, get_classifier, read_page
 from app.store.tables import OPEN_STATES, NightState, Row, classifiers, nights, now, samples
 
@@ -88,7 +89,9 @@ def queue_night(connection: sa.Connection, classifier: Row, request: NightReques
     if request.is_rebuild:
         refuse_rebuild_without_images(connection, classifier)
     added = nights.insert().values(classifier_id=classifier.id, method=request.method, request=request.model_dump())
-    return connection.execute(added.returning(nights)).one()
+    night = connection.execute(added.returning(nights)).one()
+    hand_out_nights(connection)
+    return night
 
 
 def end_nights(connection: sa.Connection, which: sa.ColumnElement[bool], state: NightState, reason: str) -> int:

@@ -113,5 +113,5 @@ def _evict_captures(service: Service, classifier: Row) -> None:
     )
     excess = waiting.order_by(samples.c.id.desc()).offset(service.settings.max_captures).correlate(None)
     with service.store.write() as connection:
-        deleted = delete_samples(connection, classifier, samples.c.id.in_(excess))
-    service.store.blobs.delete_images(classifier.id, deleted)
+        delete_samples(connection, classifier, samples.c.id.in_(excess))
+    service.store.purge()

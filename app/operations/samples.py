@@ -14,6 +14,7 @@ from app.store.queries import (
     Page,
     Paging,
     active_version,
+    discard_images,
     ensure_labels,
     get_classifier,
     has_metadata,
@@ -37,7 +38,7 @@ class Filter:
     before: datetime | None = None
     after: datetime | None = None
 
-    def conditions(self, classifier: Row) -> list[sa.ColumnElement[bool]]:
+    def conditions(self, connection: sa.Connection, classifier: Row) -> list[sa.ColumnElement[bool]]:
         named = sa.select(labels.c.id).where(labels.c.classifier_id == classifier.id, labels.c.name == self.label)
         conditions = [
             None if self.ids is None else samples.c.id.in_(self.ids),
@@ -46,12 +47,12 @@ class Filter:
             None if self.external_id is None else samples.c.external_id == self.external_id,
             None if self.before is None else samples.c.created_at < self.before,
             None if self.after is None else samples.c.created_at >= self.after,
-            *(has_metadata(key, value) for key, value in (self.metadata or {}).items()),
+            *(has_metadata(connection, key, value) for key, value in (self.metadata or {}).items()),
         ]
         return [condition for condition in conditions if condition is not None]
 
-    def required(self, classifier: Row) -> sa.ColumnElement[bool]:
-        if not (conditions := self.conditions(classifier)):
+    def required(self, connection: sa.Connection, classifier: Row) -> sa.ColumnElement[bool]:
+        if not (conditions := self.conditions(connection, classifier)):
             raise BadInput("Say which samples, by id, label, labelled, external_id, metadata, before or after.")
         return sa.and_(*conditions)
 
@@ -59,7 +60,9 @@ class Filter:
 def list_samples(store: Store, name: str, which: Filter, paging: Paging) -> Page[Row]:
     with store.read() as connection:
         classifier = get_classifier(connection, name)
-        return read_page(connection, samples_with_labels(classifier.id).where(*which.conditions(classifier)), paging)
+        return read_page(
+            connection, samples_with_labels(classifier.id).where(*which.conditions(connection, classifier)), paging
+        )
 
 
 def _sample(connection: sa.Connection, classifier: Row, sample_id: str) -> Row:
@@ -118,25 +121,26 @@ def relabel_each(store: Store, name: str, new_labels: Mapping[str, str | None]) 
 def relabel_matching(store: Store, name: str, which: Filter, label: str | None) -> int:
     with store.write() as connection:
         classifier = get_classifier(connection, name)
-        return _relabel(connection, classifier, which.required(classifier), label)
+        return _relabel(connection, classifier, which.required(connection, classifier), label)
 
 
-def delete_samples(connection: sa.Connection, classifier: Row, which: sa.ColumnElement[bool]) -> list[str]:
-    """Delete rows and templates. Returns the samples whose image files are to be deleted after the commit."""
+def delete_samples(connection: sa.Connection, classifier: Row, which: sa.ColumnElement[bool]) -> int:
+    """Delete rows and templates, discard the images, and return how many samples went."""
     deleting = samples.delete().where(samples.c.classifier_id == classifier.id, which)
     deleted = connection.execute(deleting.returning(samples.c.id, samples.c.label_id)).all()
     if lost := Counter(sample.label_id for sample in deleted if sample.label_id):
         next_change(connection, classifier.id, rewrite=True)
         _refill(connection, classifier, lost)
-    return [sample.id for sample in deleted]
+    discard_images(connection, classifier.id, (sample.id for sample in deleted))
+    return len(deleted)
 
 
 def delete_matching(store: Store, name: str, which: Filter) -> int:
     with store.write() as connection:
         classifier = get_classifier(connection, name)
-        deleted = delete_samples(connection, classifier, which.required(classifier))
-    store.blobs.delete_images(classifier.id, deleted)
-    return len(deleted)
+        count = delete_samples(connection, classifier, which.required(connection, classifier))
+    store.purge()
+    return count
 
 
 def _refill(connection: sa.Connection, classifier: Row, lost: Counter[str | None]) -> None:
@@ -150,6 +154,7 @@ def _refill(connection: sa.Connection, classifier: Row, lost: Counter[str | None
                 samples.c.change <= version.snapshot_change,
                 ~has_template(version.id),
             )
-            if chosen := connection.scalars(spare.order_by(samples.c.id.desc()).limit(count)).all():
+            chosen = spare.order_by(samples.c.id.desc()).limit(count).correlate(None)
+            if connection.scalar(chosen.limit(1)):
                 change = next_change(connection, classifier.id)
                 connection.execute(samples.update().where(samples.c.id.in_(chosen)).values(change=change))

@@ -7,6 +7,7 @@ from app.errors import NotFound
 from app.operations.cron import next_run
 from app.operations.nights import NightRequest, open_night
 from app.store.database import Store
+from app.store.jobs import hand_out_nights
 from app.store.queries import get_classifier
 from app.store.tables import Row, nights, now, schedules
 
@@ -57,3 +58,4 @@ def queue_due_nights(store: Store) -> None:
             following = next_run(schedule.cron, schedule.timezone, now())
             own = schedules.c.classifier_id == schedule.classifier_id
             connection.execute(schedules.update().where(own).values(next_run=following))
+        hand_out_nights(connection)

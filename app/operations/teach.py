@@ -10,10 +10,11 @@ from torch import Tensor
 
 from app.encoding.decode import decode
 from app.encoding.encoder import pack
-from app.errors import Conflict
+from app.errors import Conflict, StoreUnavailable
 from app.operations.classifiers import Choices, create_classifier
 from app.operations.submissions import Submission
 from app.service import Service
+from app.store.blobs import image_key
 from app.store.queries import (
     add_templates,
     ensure_labels,
@@ -81,22 +82,29 @@ class Intake:
         """`encode` gives the templates of these submissions. It runs outside the lock, and never for a duplicate."""
         spare: Set[str] = self._ids.keys()
         try:
+            with self._store.read() as connection:
+                plan = self._plan(connection, on_conflict)
             while True:
+                self._prepare(plan.needs_template - self._templates.keys(), encode)
                 with self._store.write() as connection:
                     plan = self._plan(connection, on_conflict)
-                    rows = sorted(self._first_rows[key] for key in plan.needs_template - self._templates.keys())
-                    if not rows:
+                    if plan.needs_template <= self._templates.keys():
                         spare = plan.stored.keys()
                         return self._commit(connection, plan, captured=captured)
-                chosen = [self._submissions[row] for row in rows]
-                self._templates |= {s.content_hash: pack(t) for s, t in zip(chosen, encode(rows), strict=True)}
-                images = {self._ids[submission.content_hash]: submission.upload.data for submission in chosen}
-                self._store.blobs.write_images(self._classifier_id, images)
         finally:  # files of a refused request, or of samples that another request stored first
-            self._store.blobs.delete_images(self._classifier_id, [self._ids[k] for k in spare & self._templates.keys()])
+            with suppress(StoreUnavailable):  # they are swept later
+                unused = spare & self._templates.keys()
+                self._store.blobs.files.delete([image_key(self._classifier_id, self._ids[key]) for key in unused])
+
+    def _prepare(self, hashes: Set[str], encode: Callable[[list[int]], Tensor]) -> None:
+        if rows := sorted(self._first_rows[key] for key in hashes):
+            chosen = [self._submissions[row] for row in rows]
+            self._templates |= {s.content_hash: pack(t) for s, t in zip(chosen, encode(rows), strict=True)}
+            images = {self._ids[submission.content_hash]: submission.upload.data for submission in chosen}
+            self._store.blobs.write_images(self._classifier_id, images)
 
     def _plan(self, connection: sa.Connection, on_conflict: OnConflict) -> Plan:
-        reread_classifier(connection, self._classifier_id, lock=True)
+        reread_classifier(connection, self._classifier_id)
         query = samples_with_labels(self._classifier_id).where(samples.c.content_hash.in_(self._ids))
         stored = {row.content_hash: row for row in connection.execute(query)}
         plan = Plan(stored, {key: row.label for key, row in stored.items()}, set(), [])

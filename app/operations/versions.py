@@ -32,11 +32,11 @@ def activate(service: Service, name: str, number: int) -> Row:
         version = get_version(connection, classifier, number)
         refuse_loss(connection, classifier, version)
     with registry.swap_lock(classifier.id):
-        served, erased = registry.load(version), []
+        served = registry.load(version)
         with store.write() as connection:
-            classifier = reread_classifier(connection, classifier.id, lock=True)
+            classifier = reread_classifier(connection, classifier.id)
             if classifier.active_version != number:
-                erased = switch_to(connection, classifier, get_version(connection, classifier, number))
+                switch_to(connection, classifier, get_version(connection, classifier, number))
             running = sa.and_(nights.c.classifier_id == classifier.id, nights.c.state == NightState.RUNNING)
             end_nights(connection, running, NightState.CANCELLED, f"Version {number} was activated meanwhile.")
             waiting = sa.and_(nights.c.id == version.night_id, nights.c.state == NightState.AWAITING_APPROVAL)
@@ -44,5 +44,5 @@ def activate(service: Service, name: str, number: int) -> Row:
             query = _with_reports(reread_classifier(connection, classifier.id)).where(versions.c.id == version.id)
             activated = connection.execute(query).one()
         registry.install(served)
-    store.blobs.delete_images(classifier.id, erased)
+    store.purge()
     return activated

@@ -81,7 +81,7 @@ def sample_map(store: Store, name: str, number: int) -> list[Point]:
 @torch.no_grad()
 def dreams(store: Store, name: str, number: int) -> list[Dream]:
     version, rows, mu = _spread(store, name, number, label_count=DREAMT_LABELS, count=DREAMT_SAMPLES)
-    files = read_version(store.blobs.root / version.folder, version.manifest_sha256)
+    files = read_version(store.blobs, version.folder, version.manifest_sha256)
     if files.manifest["kind"] != ConvolutionalVae.kind:
         raise Conflict(f"Version {number} has no dreams to show. Only `pixels` dreams images, once it has slept.")
     network = files.load_network()

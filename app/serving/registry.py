@@ -12,14 +12,16 @@ import sqlalchemy as sa
 from app.encoding.encoder import Encoder
 from app.encoding.hardware import Hardware
 from app.encoding.version_files import MODEL_LOCK, read_version
-from app.errors import NightschoolError, NotFound
+from app.errors import NightschoolError, NotFound, StoreUnavailable
+from app.operations.fallback import open_last_good
 from app.serving.served import Served
 from app.store.database import Store
-from app.store.queries import active_version, reread_classifier
+from app.store.queries import reread_classifier
 from app.store.tables import Row, classifiers
 
 POLL_SECONDS = 0.1
 RETRY_SECONDS = 30
+OUTAGE_SECONDS = 1
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +75,7 @@ class Registry:
         if (encoder := self._encoders.get(folder)) is None:
             with MODEL_LOCK:
                 if (encoder := self._encoders.get(folder)) is None:
-                    files = read_version(self._store.blobs.root / folder, manifest_sha256)
+                    files = read_version(self._store.blobs, folder, manifest_sha256)
                     encoder = self._encoders[folder] = Encoder(files, self._hardware)
         return encoder
 
@@ -93,13 +95,15 @@ class Registry:
                 self._served.popitem(last=False)
 
     def _load_active(self, classifier_id: str) -> Served:
-        with self._store.read() as connection:
-            version = active_version(connection, reread_classifier(connection, classifier_id))
-        served = self._served.get(classifier_id)
-        if served is None or served.version.id != version.id:
-            served = self.load(version)
-            self.install(served)
-        return served
+        def load(version: Row) -> Served:
+            served = self._served.get(classifier_id)
+            if served is None or served.version.id != version.id:
+                served = self.load(version)
+                self.install(served)
+                self._store.trim_cache()
+            return served
+
+        return open_last_good(self._store, classifier_id, load)
 
     def _keep_fitted(self, classifier: Row, served: Served) -> None:
         served.sync(classifier.change)
@@ -114,24 +118,41 @@ class Registry:
             try:
                 with self.swap_lock(classifier.id):
                     self._load_active(classifier.id)
+            except StoreUnavailable:
+                raise
             except Exception:
                 self._failed_at[attempt] = time.monotonic()
                 raise
 
     def _watch(self, duty: Callable[[Row, Served], None]) -> None:
         while not self._stopping.wait(POLL_SECONDS):
+            try:
+                self._visit(duty)
+            except StoreUnavailable as error:
+                log.warning("Could not bring the classifiers up to date. %s", error)
+                self._stopping.wait(OUTAGE_SECONDS)
+            except Exception:
+                log.exception("Could not bring the classifiers up to date")
+                self._stopping.wait(OUTAGE_SECONDS)
+
+    def _visit(self, duty: Callable[[Row, Served], None]) -> None:
+        with self._lock:
+            loaded = dict(self._served)
+        with self._store.read() as connection:
+            rows = connection.execute(classifiers.select().where(classifiers.c.id.in_(loaded))).all()
+        for deleted in loaded.keys() - {row.id for row in rows}:
             with self._lock:
-                loaded = dict(self._served)
-            for classifier_id, served in loaded.items():
-                try:
-                    with self._store.read() as connection:
-                        classifier = reread_classifier(connection, classifier_id)
-                    duty(classifier, served)
-                except NotFound:
-                    with self._lock:
-                        self._served.pop(classifier_id, None)
-                except Exception:
-                    log.exception("Could not bring classifier %s up to date", classifier_id)
+                self._served.pop(deleted, None)
+            self._store.trim_cache()
+        for classifier in rows:
+            try:
+                duty(classifier, loaded[classifier.id])
+            except NotFound:
+                continue
+            except StoreUnavailable:
+                raise
+            except Exception:  # the other classifiers still get their turn
+                log.exception("Could not bring classifier %r up to date", classifier.name)
 
     def preload(self) -> None:
         """Load the newest classifiers, so that their first requests do not wait."""

@@ -1,82 +1,81 @@
-"""Opening the store, and its two kinds of transaction."""
+"""Opening the store, its two kinds of transaction, and deleting the files that they discard."""
 
-import sqlite3
+import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
-from alembic.migration import MigrationContext
-from alembic.script import ScriptDirectory
-from filelock import FileLock
 
-from app.errors import NightschoolError
-from app.store.blobs import Blobs, make_folder
+from app.errors import NightschoolError, StoreUnavailable
+from app.settings import Settings
+from app.store.blobs import Blobs
+from app.store.engines import Database, Postgres, Sqlite, database_errors
+from app.store.files import make_folder
+from app.store.schema import migrate, pair
+from app.store.tables import discarded, versions
 
-BUSY_TIMEOUT_SECONDS = 60
-PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
+BACKUP_LOCK = "backup"
+PURGED_AT_ONCE = 1000
+
+log = logging.getLogger(__name__)
 
 
 class Store:
-    """The rows and blobs of a data folder. Opening one creates or migrates it."""
+    """The rows and the blobs. Opening a store creates or migrates it."""
 
-    def __init__(self, data_dir: Path) -> None:
-        data_dir = data_dir.resolve()
+    def __init__(self, settings: Settings) -> None:
+        data_dir, url = settings.data_dir.resolve(), settings.database_url
         make_folder(data_dir)
-        self.blobs = Blobs(data_dir)
-        database = data_dir / "nightschool.db"
-        self._engine = sa.create_engine(
-            sa.URL.create("sqlite", database=str(database)),
-            connect_args={"timeout": BUSY_TIMEOUT_SECONDS},
-            max_overflow=-1,
-        )
-        sa.event.listen(self._engine, "connect", _configure)
-        # SQLite makes a second writer poll; the threads of one process can simply queue.
+        try:
+            self.blobs = Blobs(data_dir, settings.storage_url)
+            self.database: Database = Postgres(url.get_secret_value()) if url else Sqlite(data_dir)
+        except ModuleNotFoundError as error:
+            raise NightschoolError(
+                f"PostgreSQL and S3 need {error.name}. Install the extra: pip install '.[cluster]'."
+            ) from error
+        # A database makes a second writer poll or hold a connection; the threads of one process can simply queue.
         self._writer = threading.Lock()
-        with FileLock(data_dir / "migration.lock"):
-            database.touch(mode=0o600)
-            with self.write() as connection:
-                _migrate(connection)
+        try:
+            with self.database.lock("migration"), self.write() as connection:
+                pair(connection, self.blobs.files, is_new=migrate(connection))
+        except BaseException:
+            self.close()
+            raise
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
         """Every query inside sees the same moment."""
-        with self._engine.connect() as connection:
-            connection.exec_driver_sql("BEGIN")
+        with database_errors(), self.database.engine.connect() as connection:
+            self.database.begin(connection, write=False)
             yield connection
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
-        """Commit at the end. The write lock is taken at once, since a read cannot be upgraded under a second writer."""
-        with self._writer, self._engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        """No other writer runs meanwhile, in any process. Commits at the end."""
+        with self._writer, database_errors(), self.database.engine.begin() as connection:
+            self.database.begin(connection, write=True)
             yield connection
 
+    def purge(self) -> None:
+        """Delete the files that committed transactions discarded. What cannot go now waits for the next call."""
+        try:
+            while True:
+                with self.read() as connection:
+                    keys = connection.scalars(sa.select(discarded.c.key).limit(PURGED_AT_ONCE)).all()
+                # In this order, a backup that starts after the check cannot have rows that need these files.
+                if not keys or self.database.is_locked(BACKUP_LOCK):
+                    return
+                self.blobs.files.delete(keys)
+                with self.write() as connection:
+                    connection.execute(discarded.delete().where(discarded.c.key.in_(keys)))
+        except StoreUnavailable as error:
+            log.warning("Discarded files are not deleted yet. %s", error)
+
+    def trim_cache(self) -> None:
+        with self.read() as connection:
+            kept = set(connection.scalars(sa.select(versions.c.folder)))
+        self.blobs.trim_cache(kept)
+
     def close(self) -> None:
-        self._engine.dispose()
-
-
-def _configure(connection: sqlite3.Connection, _record: object) -> None:
-    connection.isolation_level = None  # the driver must not begin transactions of its own
-    for pragma in PRAGMAS:
-        connection.execute(f"PRAGMA {pragma}")
-
-
-def alembic_config(connection: sa.Connection) -> Config:
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", "migrations:.")
-    return config
-
-
-def _migrate(connection: sa.Connection) -> None:
-    config = alembic_config(connection)
-    current = MigrationContext.configure(connection).get_current_revision()
-    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-    if current is not None and current not in known:
-        raise NightschoolError(
-            f"The data folder was written by a newer release (schema {current}). Upgrade Nightschool."
-        )
-    command.upgrade(config, "head")
+        self.database.engine.dispose()

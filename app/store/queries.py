@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy.dialects import postgresql, sqlite
 
 from app.errors import NotFound
-from app.store.tables import Row, classifiers, labels, samples, templates, versions
+from app.store.blobs import image_key
+from app.store.tables import Row, classifiers, discarded, labels, samples, templates, versions
 
 Item = TypeVar("Item")
 Other = TypeVar("Other")
@@ -51,17 +52,17 @@ def get_classifier(connection: sa.Connection, name: str) -> Row:
     return classifier
 
 
-def reread_classifier(connection: sa.Connection, classifier_id: str, *, lock: bool = False) -> Row:
+def reread_classifier(connection: sa.Connection, classifier_id: str) -> Row:
     """Read by id: a name may have passed to another classifier meanwhile."""
     query = classifiers.select().where(classifiers.c.id == classifier_id)
-    if (classifier := connection.execute(query.with_for_update() if lock else query).first()) is None:
+    if (classifier := connection.execute(query).first()) is None:
         raise NotFound("The classifier was deleted meanwhile.")
     return classifier
 
 
 def next_change(connection: sa.Connection, classifier_id: str, *, rewrite: bool = False) -> int:
-    """Number a change on the locked classifier row, so that numbers commit in order."""
-    change = reread_classifier(connection, classifier_id, lock=True).change + 1
+    """Number a change on the classifier row. Writers take turns, so numbers commit in order."""
+    change = reread_classifier(connection, classifier_id).change + 1
     values = {"change": change, "last_rewrite": change} if rewrite else {"change": change}
     connection.execute(classifiers.update().where(classifiers.c.id == classifier_id).values(values))
     return change
@@ -103,7 +104,13 @@ def samples_with_labels(classifier_id: str) -> sa.Select[*tuple[object, ...]]:
     )
 
 
-def has_metadata(key: str, value: str | float | bool | None) -> sa.Exists:
+def has_metadata(connection: sa.Connection, key: str, value: str | float | bool | None) -> sa.ColumnElement[bool]:
+    if connection.dialect.name == "postgresql":
+        stored, wanted = (
+            sa.cast(sa.func.replace(text, r"\u0000", r"\ufffd"), postgresql.JSONB)  # which cannot hold a NUL
+            for text in (sa.cast(samples.c.metadata, sa.Text), json.dumps({key: value}))
+        )
+        return stored.contains(wanted)
     entries = sa.func.json_each(samples.c.metadata).table_valued("key", "type", "atom")
     if value is None or isinstance(value, bool):
         return sa.exists().where(entries.c.key == key, entries.c.type == json.dumps(value))
@@ -138,5 +145,20 @@ def add_templates(connection: sa.Connection, version_id: str, data: Mapping[str,
         versions.c.classifier_id == samples.c.classifier_id,
     )
     if data:
-        statement = insert(templates).from_select(["sample_id", "version_id", "data"], source).on_conflict_do_nothing()
+        statement = _insert_new(connection, templates).from_select(["sample_id", "version_id", "data"], source)
         connection.execute(statement, [{"sample": sample_id, "blob": blob} for sample_id, blob in data.items()])
+
+
+def discard(connection: sa.Connection, keys: Iterable[str]) -> None:
+    """Mark files for `Store.purge`, which the caller runs after the commit."""
+    if rows := [{"key": key} for key in keys]:
+        connection.execute(_insert_new(connection, discarded), rows)
+
+
+def discard_images(connection: sa.Connection, classifier_id: str, sample_ids: Iterable[str]) -> None:
+    discard(connection, (image_key(classifier_id, sample_id) for sample_id in sample_ids))
+
+
+def _insert_new(connection: sa.Connection, table: sa.Table) -> sa.Insert:
+    insert = postgresql.insert(table) if connection.dialect.name == "postgresql" else sqlite.insert(table)
+    return insert.on_conflict_do_nothing()

@@ -200,3 +200,9 @@ keys = sa.Table(
     sa.Column("classifiers", sa.JSON(none_as_null=True)),  # names; none means all
     _created_at(),
 )
+
+# One row, which the files repeat.
+identity = sa.Table("identity", metadata, sa.Column("id", sa.Text, primary_key=True))
+
+# Keys of files that no row needs any more. They are listed in the transaction that frees them, and deleted after it.
+discarded = sa.Table("discarded", metadata, sa.Column("key", sa.Text, primary_key=True))
