@@ -17,9 +17,9 @@ from app.encoding.bases import ensure_base
 from app.errors import NightschoolError, StoreUnavailable
 from app.operations.backup import restore
 from app.operations.classifiers import Choices, create_classifier, summarise
-from app.operations.nights import list_nights
-from app.operations.samples import Filter, delete_matching
-from app.operations.schedules import queue_due_nights
+from app.operations.nights import cancel_night, list_nights
+from app.operations.samples import Filter, delete_matching, list_samples
+from app.operations.schedules import get_schedule, queue_due_nights
 from app.settings import Settings
 from app.store.blobs import image_key
 from app.store.database import Store
@@ -101,8 +101,9 @@ def test_writers_of_several_stores_take_turns_and_several_clocks_queue_one_night
     with in_process(tmp_path) as service, closing(Store(service.settings)) as other, ThreadPoolExecutor(4) as pool:
         create_classifier(service, "shapes", Choices())
         id, stores = summarise(other, "shapes").id, [service.store, other] * 10
+        overdue = schedules.update().values(next_run=now() - timedelta(days=3))
         with other.write() as connection:
-            connection.execute(schedules.update().values(next_run=now() - timedelta(days=3)))
+            connection.execute(overdue)
 
         def change(store):
             queue_due_nights(store)
@@ -110,7 +111,25 @@ def test_writers_of_several_stores_take_turns_and_several_clocks_queue_one_night
                 return next_change(connection, id)
 
         assert sorted(pool.map(change, stores)) == list(range(1, 21))
+        [night] = list_nights(other, "shapes", Paging())[0].items
+        cancel_night(other, night.id)
+        with other.write() as connection:
+            connection.execute(overdue)  # as after a clock was set back
+        queue_due_nights(other)
         assert len(list_nights(other, "shapes", Paging())[0].items) == 1
+        assert get_schedule(other, "shapes").next_run > now()
+
+
+@any_store
+def test_metadata_with_a_nul_is_kept_and_spoils_no_filter(tmp_path):
+    with in_process(tmp_path) as service:
+        ids, given = teach_in(service, shapes(1)), [{"a": "x\0", "b": 1}, {"a": r"x\u0000", "b": 1.0}, {"b": [1]}]
+        with service.store.write() as connection:
+            for id, metadata in zip(ids, given, strict=True):
+                connection.execute(samples.update().where(samples.c.id == id).values(metadata=metadata))
+        for wanted, found in (({"b": 1}, given[:2]), ({"a": r"x\u0000"}, given[1:2])):
+            page = list_samples(service.store, "shapes", Filter(metadata=wanted), Paging())
+            assert [row.metadata for row in page.items] == found
 
 
 @any_store

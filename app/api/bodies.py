@@ -18,6 +18,7 @@ from app.encoding.decode import Upload
 from app.errors import BadInput
 from app.operations.submissions import Submission, check_count, submit
 from app.settings import Settings
+from app.store.files import disk_errors
 
 FIELDS = ("label", "external_id", "metadata")
 Part = tuple[Upload, dict[str, Any]]
@@ -68,8 +69,9 @@ async def _read(
     if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         limit = settings.max_request_images
         try:
-            async with request.form(max_files=limit + 1, max_fields=len(FIELDS) * (limit + 1)) as form:
-                body = await _multipart(form)
+            with disk_errors():  # large parts pass through temporary files
+                async with request.form(max_files=limit + 1, max_fields=len(FIELDS) * (limit + 1)) as form:
+                    body = await _multipart(form)
         except HTTPException as error:
             if error.detail.startswith("Too many"):
                 check_count(settings, limit + 1)

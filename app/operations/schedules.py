@@ -51,7 +51,11 @@ def queue_due_nights(store: Store) -> None:
     """Queue one night for each schedule that is due, however many times were missed."""
     with store.write() as connection:
         for schedule in connection.execute(schedules.select().where(schedules.c.next_run <= now())).all():
-            if open_night(connection, schedule.classifier_id) is None:
+            # A clock that is behind, or was set back, can make a time due that has had its night.
+            had = nights.c.classifier_id == schedule.classifier_id, nights.c.due_at == schedule.next_run
+            if not (
+                open_night(connection, schedule.classifier_id) or connection.scalar(sa.select(nights.c.id).where(*had))
+            ):
                 request = NightRequest(method=schedule.method).model_dump()
                 night = {"classifier_id": schedule.classifier_id, "method": schedule.method, "request": request}
                 connection.execute(nights.insert().values(due_at=schedule.next_run, **night))

@@ -39,6 +39,7 @@ class Store:
         try:
             with self.database.lock("migration"), self.write() as connection:
                 pair(connection, self.blobs.files, is_new=migrate(connection))
+            self.database.is_locked(BACKUP_LOCK)  # so that its file is the server's, whoever takes the first backup
         except BaseException:
             self.close()
             raise

@@ -1,6 +1,7 @@
 """SQLite and PostgreSQL behind one interface. In both, writers take turns and readers see one moment."""
 
 import fcntl
+import os
 import sqlite3
 import zlib
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Protocol
 import sqlalchemy as sa
 
 from app.errors import BadInput, StoreUnavailable
+from app.store.files import disk_errors
 
 SQLITE_FILE = "nightschool.db"
 WAIT_SECONDS = 60
@@ -69,9 +71,13 @@ class Sqlite:
 
     @contextmanager
     def lock(self, name: str, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
-        with (self._data_dir / f"{name}.lock").open("a") as file:
-            fcntl.flock(file, mode)
+        with disk_errors():  # only for reading, since a backup that root took may have made the file
+            descriptor = os.open(self._data_dir / f"{name}.lock", os.O_RDONLY | os.O_CREAT, 0o644)
+        try:
+            fcntl.flock(descriptor, mode)
             yield
+        finally:
+            os.close(descriptor)
 
     def is_locked(self, name: str) -> bool:
         try:
