@@ -102,12 +102,12 @@ def test_s3_with_wrong_or_no_credentials_is_named(cluster, tmp_path, monkeypatch
 
 
 def test_without_s3_teaching_is_refused_and_predictions_go_on(cluster):
-    with closing(Relay(cluster.s3.environment["AWS_ENDPOINT_URL"])) as relay:
-        with running("--no-worker", **PIXELS, AWS_ENDPOINT_URL=relay.url) as server:
-            classifier, new = server.create(), shapes(1, start=50)
-            ids = classifier.teach(shapes(2))
-            relay.is_open = False
-            assert_problem(server.http.post(f"/v1{classifier.path}/samples", content=new[0].image), 503, "S3")
-            assert_known(classifier, ids, shapes(2))
-            relay.is_open = True
-            assert_known(classifier, classifier.teach(new), new)
+    relay = Relay(cluster.s3.environment["AWS_ENDPOINT_URL"])
+    with closing(relay), running("--no-worker", **PIXELS, AWS_ENDPOINT_URL=relay.url) as server:
+        classifier, new = server.create(), shapes(1, start=50)
+        ids = classifier.teach(shapes(2))
+        relay.is_open = False
+        assert_problem(server.http.post(f"/v1{classifier.path}/samples", content=new[0].image), 503, "S3")
+        assert_known(classifier, ids, shapes(2))
+        relay.is_open = True
+        assert_known(classifier, classifier.teach(new), new)
