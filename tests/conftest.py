@@ -13,6 +13,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--faults", action="store_true", help="run the slow tests that kill, starve and fuzz a server")
     parser.addoption("--cluster", action="store_true", help="run on PostgreSQL and S3; needs initdb and weed on PATH")
 
 
@@ -20,7 +21,8 @@ def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         if config.getoption("--cluster"):
             return "cluster" in item.fixturenames or item.get_closest_marker("any_store")
-        return "cluster" not in item.fixturenames
+        is_fault = item.get_closest_marker("fault") is not None
+        return "cluster" not in item.fixturenames and is_fault == config.getoption("--faults")
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)

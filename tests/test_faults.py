@@ -20,6 +20,8 @@ from tests.pictures import shapes
 from worker import night as night_module
 from worker.queue import Attempt
 
+pytestmark = pytest.mark.fault
+
 
 @pytest.mark.any_store
 def test_random_kills_lose_nothing():

@@ -120,6 +120,7 @@ parameters = { "path.name" = "other" }
 
 
 @pytest.mark.any_store
+@pytest.mark.fault
 def test_schemathesis_finds_no_500(tmp_path):
     """Made-up backbone names are a 503 here, since the hub's client is kept offline."""
     (tmp_path / "schemathesis.toml").write_text(FUZZING)
