@@ -1,7 +1,6 @@
 """Predictions at ten times the rate that the server can answer, and beside a bulk upload."""
 
 import asyncio
-import statistics
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from benchmarks.harness import Figures, parse_arguments, print_table, run_all
 from benchmarks.image_sets import Sample, load, shots
 from benchmarks.processes import resident_megabytes
 from benchmarks.server import Classifier, Server
+from benchmarks.timing import percentiles
 
 SECONDS = 20
 
@@ -49,21 +49,16 @@ async def flood(classifier: Classifier, images: Sequence[Sample], rate: float) -
     return {
         "sent a second": count / seconds,
         "answered a second": len(milliseconds[200]) / seconds,
-        **_spread("answer", milliseconds[200]),
-        **_spread("503", milliseconds[503]),
+        **percentiles("answer", milliseconds[200]),
+        **percentiles("503", milliseconds[503]),
         "MB after a quarter": memory[0],
         "MB at the end": memory[1],
     }
 
 
-def _spread(name: str, milliseconds: list[float]) -> Figures:
-    cuts = statistics.quantiles(milliseconds, n=100, method="inclusive")
-    return {f"{name}, median ms": cuts[49], f"{name}, p99 ms": cuts[98]}
-
-
 def _taught(server: Server, data: Path) -> tuple[Classifier, list[Sample], list[Sample]]:
     classifier, train = server.create(), load(data / "grocery.zip", "train")
-    classifier.teach(shots(train, 2))
+    classifier.teach(shots(train, 2, 0))
     asked = load(data / "grocery.zip", "test")[::6]
     classifier.settled(asked[:1])
     return classifier, train, asked
@@ -94,7 +89,7 @@ def bulk(server: Server, data: Path, seed: int) -> Figures:
             if any(upload.done() for upload in uploads):
                 break
     assert all(upload.result() for upload in uploads)
-    return _spread("idle", idle) | _spread("beside 4 uploads", beside)
+    return percentiles("idle", idle) | percentiles("beside 4 uploads", beside)
 
 
 RUNS = {"overload": overload, "bulk": bulk}

@@ -4,6 +4,7 @@ import functools
 import io
 import threading
 from collections.abc import Sequence
+from typing import BinaryIO
 
 import numpy as np
 import torch
@@ -24,23 +25,25 @@ _lock = threading.Lock()
 
 
 @functools.cache
-def _model() -> torch.nn.Module:
+def load_model() -> torch.nn.Module:
     from transformers import AutoModel
 
     return AutoModel.from_pretrained("facebook/dinov2-small").to(DEVICE).eval()
 
 
+def preprocess(file: BinaryIO) -> Tensor:
+    image = Image.open(file).convert("RGB").resize((224, 224), Image.Resampling.BICUBIC)
+    return ((torch.from_numpy(np.array(image)) / 255 - MEAN) / DEVIATION).permute(2, 0, 1).contiguous()
+
+
 @torch.no_grad()
 def embed(samples: Sequence[Sample]) -> Tensor:
     missing = [sample.image for sample in samples if sample.image not in _embeddings]
-    for start in range(0, len(missing), 64):
-        part = missing[start : start + 64]
-        images = [
-            Image.open(io.BytesIO(data)).convert("RGB").resize((224, 224), Image.Resampling.BICUBIC) for data in part
-        ]
-        pixels = (torch.from_numpy(np.stack(images)).to(DEVICE) / 255 - MEAN.to(DEVICE)) / DEVIATION.to(DEVICE)
+    for start in range(0, len(missing), 8):
+        part = missing[start : start + 8]
+        pixels = torch.stack([preprocess(io.BytesIO(data)) for data in part]).to(DEVICE)
         with mixed_precision(DEVICE):
-            _embeddings.update(zip(part, _model()(pixels.permute(0, 3, 1, 2)).pooler_output.float(), strict=True))
+            _embeddings.update(zip(part, load_model()(pixels).pooler_output.float(), strict=True))
     return torch.stack([_embeddings[sample.image] for sample in samples])
 
 

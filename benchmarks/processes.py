@@ -19,6 +19,10 @@ def is_alive(pid: int) -> bool:
     return False
 
 
-def resident_megabytes(pid: int) -> float:
-    [line] = (line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith("VmRSS"))
+def resident_megabytes(pid: int, field: str = "VmRSS") -> float:
+    [line] = (line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith(field))
     return int(line.split()[1]) / 1000
+
+
+def peak_megabytes(pid: int) -> float:
+    return resident_megabytes(pid, "VmHWM")

@@ -103,6 +103,12 @@ class Server:
             raise RuntimeError(f"{method} {path}: {response.status_code} {response.text}")
         return response.json() if response.content else None
 
+    def command_line(self, *arguments: str) -> None:
+        client = {"NIGHTSCHOOL_URL": str(self.http.base_url)}
+        subprocess.run(
+            [*self.command, *arguments], env=os.environ | self.environment | client, check=True, capture_output=True
+        )
+
     def items(self, path: str) -> list[dict[str, Any]]:
         pages = [self.call("GET", path, params={"limit": 1000})]
         while cursor := pages[-1]["next"]:

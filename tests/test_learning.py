@@ -64,7 +64,7 @@ def test_a_support_set_after_any_changes_answers_like_a_new_one(seed, changes):
     mu, _ = clusters([6, 7], seed)
 
     def member(row, label):
-        return Member(sample_id=str(row), label_id=label, mu=mu[row], fresh=True, trained=False, has_image=True)
+        return Member(sample_id=str(row), label_id=label, mu=mu[row].numpy(), fresh=True, trained=False, has_image=True)
 
     adapter = fit_whitening(*clusters([6, 7], seed))
     changed, rebuilt, members = SupportSet(adapter, Calibration()), SupportSet(adapter, Calibration()), {}
@@ -79,6 +79,28 @@ def test_a_support_set_after_any_changes_answers_like_a_new_one(seed, changes):
     [one], [other] = (s.answer(mu[:1] + 0.3, allowed=None, top_k=9, neighbor_count=20) for s in (changed, rebuilt))
     assert dict(one.candidates) == pytest.approx(dict(other.candidates), abs=1e-4)
     assert {m.sample_id for m, _ in one.neighbors} == {str(row) for row in members}
+
+
+@pytest.mark.parametrize("allowed", [None, [str(label) for label in range(0, 300, 2)], ["0", "7"]])
+def test_a_large_support_set_answers_from_its_shortlist_as_from_everything(allowed, monkeypatch):
+    mu, labels = clusters([3000] + [20] * 299, spread=0.5)
+    labels[5] = 298  # a correction, far from its label's prototype
+    members = [
+        Member(sample_id=str(row), label_id=str(label), mu=own, fresh=True, trained=False, has_image=True)
+        for row, (own, label) in enumerate(zip(mu.numpy(), labels.tolist(), strict=True))
+    ]
+    adapter, queries = fit_whitening(mu, labels), torch.cat([mu[5:6], clusters([1] * 300, 1, spread=0.5)[0][::2]])
+    large = SupportSet(adapter, Calibration(), members)
+    monkeypatch.setattr("app.learning.support.MOST_COMPARED", len(members))
+    whole = SupportSet(adapter, Calibration(), members)
+    for support in (large, whole):
+        support.remove(["0", "4000"])
+    found, exact = (s.answer(queries, allowed=allowed, top_k=1, neighbor_count=1) for s in (large, whole))
+    assert large._is_large
+    assert [a.candidates[0][0] for a in found] == [a.candidates[0][0] for a in exact]
+    assert [a.neighbors[0][0].sample_id for a in found] == [a.neighbors[0][0].sample_id for a in exact]
+    assert [a.novelty for a in found] == pytest.approx([a.novelty for a in exact], abs=0.01)
+    assert [a.candidates[0][1] for a in found] == pytest.approx([a.candidates[0][1] for a in exact], abs=0.05)
 
 
 @given(st.floats(8, 60))

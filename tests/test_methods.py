@@ -9,8 +9,6 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.encoding.hardware import Hardware
-from app.encoding.runtimes import PaddedRuntime
 from app.learning.backbones import Dinov2, ResNet, Vit
 from app.learning.pretrained import PretrainedNetwork
 from app.learning.recipes import SleepOptions
@@ -127,13 +125,6 @@ def test_without_images_templates_are_carried_to_where_the_images_would_land(dev
         after = candidate.network.cpu()(images)
         assert not torch.allclose(before, after, atol=0.01)
         assert torch.allclose(candidate.carry(before, lessons.fresh), after, atol=1e-3)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_a_padded_batch_gives_each_image_what_it_would_get_alone(device):
-    runtime = PaddedRuntime(tiny("dinov2"), Hardware(device, 2))
-    images = [image.numpy for image in pictures(20)[0]]
-    assert torch.equal(runtime(images), torch.cat([runtime([image]) for image in images]))
 
 
 @given(st.lists(st.floats(0.01, 10), min_size=1, max_size=30), st.integers(1, 20))

@@ -1,5 +1,6 @@
 """The API process, with the worker under its supervision."""
 
+import gc
 import logging
 import signal
 import socket
@@ -28,6 +29,7 @@ def serve(settings: Settings, host: str, port: int, *, with_worker: bool) -> Non
     if settings.admin_key is None:
         log.info("The admin key is in %s; `nightschool key` prints it", key_file(settings))
     service.start()
+    gc.freeze()  # or each full collection would walk every library's objects, and hold up a request
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:

@@ -1,6 +1,6 @@
 """A version that is loaded, compiled and checked, and the stored form of its templates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -8,26 +8,37 @@ import torch
 from torch import Tensor
 
 from app.encoding.crop import Crop
-from app.encoding.decode import Upload, decode
+from app.encoding.decode import Pixels, Upload, decode
+from app.encoding.gpu import GpuRuntime
 from app.encoding.hardware import Hardware
-from app.encoding.runtimes import compile_network
-from app.encoding.version_files import MODEL_LOCK, VersionFiles, probe_image
+from app.encoding.version_files import VersionFiles, probe_image
 
 STORED_DTYPE = "<f2"
+
+# Decodes and encodes at least one image into float32 templates [images, 2, width], on the CPU.
+Runtime = Callable[[Sequence[Callable[[], Pixels]]], Tensor]
 
 
 class Encoder:
     def __init__(self, files: VersionFiles, hardware: Hardware) -> None:
         self.files = files
         self.input_size: int = files.description["input_size"]
-        with MODEL_LOCK:
-            self._runtime = compile_network(files.load_network(), hardware)
+        self.mu_bytes = len(files.manifest["probe"]) * np.dtype(STORED_DTYPE).itemsize
+        self._runtime = _compile(files, hardware)
         probe = probe_image(self.input_size)[0].numpy()
         files.check_probe(self._runtime([lambda: probe] * hardware.threads)[0])  # once a thread, to warm each
 
     def encode(self, uploads: Sequence[Upload], crop: Crop | None) -> Tensor:
         """Return float16 templates [uploads, 2, width]: rounded as stored, so that a restart changes nothing."""
         return self._runtime([partial(decode, upload, self.input_size, crop) for upload in uploads]).half()
+
+
+def _compile(files: VersionFiles, hardware: Hardware) -> Runtime:
+    if hardware.device.type == "cuda":
+        return GpuRuntime(files.load_network(), hardware)
+    from app.encoding.cpu import CpuRuntime  # only here, so that a GPU machine can do without OpenVINO
+
+    return CpuRuntime(files, hardware)
 
 
 def pack(template: Tensor) -> bytes:

@@ -28,10 +28,15 @@ class Hardware:
         self.threads = threads
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="encode")
         self._bulk_places = threading.Semaphore(threads + 1)
+        self._calls: set[object] = set()
 
     @property
     def name(self) -> str:
         return f"cuda ({torch.cuda.get_device_name()})" if self.device.type == "cuda" else "cpu"
+
+    @property
+    def has_one_task(self) -> bool:
+        return len(self._calls) == 1
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Work in parallel. Items after a call's first share a few places in the queue, so bulk starves nothing."""
@@ -43,12 +48,16 @@ class Hardware:
                 failed.set()
             self._bulk_places.release()
 
-        for item in items:
-            if futures:
-                self._bulk_places.acquire()
-            futures.append(self._pool.submit(work, item))
-            if len(futures) > 1:
-                futures[-1].add_done_callback(leave_place)
-            if failed.is_set() or (futures[0].done() and futures[0].exception()):
-                break
-        return [future.result() for future in futures]
+        self._calls.add(failed)
+        try:
+            for item in items:
+                if futures:
+                    self._bulk_places.acquire()
+                futures.append(self._pool.submit(work, item))
+                if len(futures) > 1:
+                    futures[-1].add_done_callback(leave_place)
+                if failed.is_set() or (futures[0].done() and futures[0].exception()):
+                    break
+            return [future.result() for future in futures]
+        finally:
+            self._calls.remove(failed)

@@ -16,6 +16,7 @@ from app.learning.network import Network
 from app.learning.pixels import ConvolutionalVae, RawPixels
 from app.learning.pretrained import PretrainedNetwork
 from app.store.blobs import MANIFEST, Blobs, sha256_of
+from app.store.compiled import CompiledCopy
 from app.store.files import disk_errors, make_folder
 
 FORMAT = 1
@@ -39,6 +40,7 @@ class VersionFiles:
     folder: Path
     manifest_sha256: str
     manifest: dict[str, Any]
+    compiled: CompiledCopy
 
     @property
     def description(self) -> dict[str, Any]:
@@ -93,4 +95,4 @@ def read_version(blobs: Blobs, key: str, manifest_sha256: str) -> VersionFiles:
     manifest = json.loads((folder / MANIFEST).read_bytes())
     if manifest["format"] > FORMAT:
         raise Unavailable(f"The version in {key} was written by a newer release. Upgrade Nightschool.")
-    return VersionFiles(key, folder, manifest_sha256, manifest)
+    return VersionFiles(key, folder, manifest_sha256, manifest, blobs.compiled(manifest_sha256))

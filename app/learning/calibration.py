@@ -19,6 +19,7 @@ DISTANCE_MARGIN = 1.75  # over the 95th percentile: tomorrow's photos differ mor
 MOST_MARGIN = 0.15  # where a label's own samples are far apart, strangers are not much further
 ENOUGH_ROWS = 300
 MOST_ROWS = 4000
+MOST_ASKED_LABELS = 500
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ def calibrate(adapter: Adapter, mu: Tensor, labels: Tensor, fresh: Tensor, train
     present, labels = labels.unique(return_inverse=True)
     rows = spread_evenly(labels, min(200, max(3, MOST_ROWS // len(present))))
     labels, parts = labels[rows], []
-    for fold in leave_out(adapter, mu[rows], labels, fresh[rows], ~trained[rows]):
+    asked = ~trained[rows] & (labels % math.ceil(len(present) / MOST_ASKED_LABELS) == 0)
+    for fold in leave_out(adapter, mu[rows], labels, fresh[rows], asked):
         parts.append((labels[fold.rows], fold.scores, fold.distances))
         if sum(len(part[0]) for part in parts) >= ENOUGH_ROWS:
             break

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from app.learning.adapter import Adapter
-from app.learning.groups import find_groups
+from app.learning.groups import UNGROUPED, find_groups
 from app.learning.matching import score
 from app.learning.rows import rows_by_label
 
@@ -25,8 +25,11 @@ def leave_out(adapter: Adapter, mu: Tensor, labels: Tensor, fresh: Tensor, asked
 
     A label with only one group is never asked, since nothing would be left of it.
     """
-    groups, folds = find_groups(mu, labels), torch.full_like(labels, -1)
-    for own in rows_by_label(labels):
+    groups, folds = torch.full_like(labels, UNGROUPED), torch.full_like(labels, -1)
+    if not len(rows := torch.isin(labels, labels[asked]).nonzero()[:, 0]):
+        return
+    groups[rows] = find_groups(mu[rows], labels[rows])
+    for own in (rows[part] for part in rows_by_label(labels[rows])):
         distinct, order = groups[own].unique(return_inverse=True)
         if len(distinct) > 1:
             folds[own] = order % FOLDS

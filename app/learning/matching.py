@@ -38,23 +38,33 @@ def _handicaps(counts: Tensor) -> Tensor:
     return HANDICAP * (levels - levels.min())
 
 
-def match(adapter: Adapter, queries: Adapted, templates: Adapted, labels: Tensor, prototypes: Prototypes) -> Match:
+def match(
+    adapter: Adapter,
+    queries: Adapted,
+    templates: Adapted,
+    labels: Tensor,
+    prototypes: Prototypes,
+    typical: Tensor | None = None,
+) -> Match:
     """Score each label by its prototype and its nearest template (the sleep paper's Eq. 11, at weight 0).
 
     The nearest template takes over as it becomes a near-copy of the query, so that one correction wins against a
-    label with hundreds of samples.
+    label with hundreds of samples. `templates` may be a shortlist, if `typical` [queries, labels] gives the similarity
+    to each prototype, or NO_SCORE for a label that is out. It then stands in for a label's missing templates.
     """
+    if typical is None:
+        typical = (queries.directions @ prototypes.directions.T).where(prototypes.counts > 0, NO_SCORE)
     similarities = queries.directions @ templates.directions.T
     nearest = similarities.new_full((len(similarities), len(prototypes.counts)), NO_SCORE)
     nearest.scatter_reduce_(1, labels.expand_as(similarities), similarities, "amax")
+    nearest = nearest.where(nearest > NO_SCORE, typical)
     if adapter.voters:
         chosen = labels[similarities.topk(min(adapter.voters, len(labels))).indices]
         votes = torch.zeros_like(nearest).scatter_add(1, chosen, torch.ones_like(chosen).float())
         scores = (votes + nearest / 2) / (2 * chosen.shape[1])  # similarity only breaks ties
     else:
         copy = ((nearest - NEAR_COPY_SIMILARITY) / (1 - NEAR_COPY_SIMILARITY)).clamp(0, 1)
-        typical = queries.directions @ prototypes.directions.T - _handicaps(prototypes.counts)
-        scores = torch.lerp(nearest, typical, adapter.prototype_weight * (1 - copy))
+        scores = torch.lerp(nearest, typical - _handicaps(prototypes.counts), adapter.prototype_weight * (1 - copy))
     own = queries.lengths[:, None]
     distances = (own**2 + templates.lengths * (templates.lengths - 2 * own * similarities)).amin(dim=1)
     return Match(scores.where(nearest > NO_SCORE, NO_SCORE), similarities, distances.clamp(min=0))

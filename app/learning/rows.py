@@ -13,7 +13,7 @@ def rows_by_label(labels: Tensor) -> list[Tensor]:
 def spread_evenly(labels: Tensor, per_label: int) -> Tensor:
     """Return at most `per_label` rows of each label, evenly spaced from its first to its last."""
     chosen = [
-        rows[torch.linspace(0, len(rows) - 1, min(per_label, len(rows))).round().long()]
+        rows if len(rows) <= per_label else rows[torch.linspace(0, len(rows) - 1, per_label).round().long()]
         for rows in rows_by_label(labels)
     ]
     return torch.cat(chosen).sort().values

@@ -3,23 +3,33 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from app.learning.adapter import Adapted, Adapter
 from app.learning.calibration import Calibration
-from app.learning.matching import Prototypes, match
+from app.learning.matching import NO_SCORE, Match, Prototypes, match
+from app.learning.search import SKETCH_WIDTH, shortlist, sketch
+
+MOST_COMPARED = 8192
+PUT_AT_ONCE = 2048
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Member:
     sample_id: str
     label_id: str
-    mu: Tensor  # [width]
+    mu: NDArray[np.floating]  # [width]; an array is far cheaper to make than a tensor
     fresh: bool  # the version's night did not see it
     trained: bool
     has_image: bool
+
+
+def mu_of(members: Sequence[Member]) -> Tensor:
+    return torch.from_numpy(np.stack([member.mu for member in members]))
 
 
 def columns_of(members: Sequence[Member]) -> tuple[list[str], Tensor]:
@@ -37,17 +47,24 @@ class Answer:
 
 
 class SupportSet:
-    """Adding or removing a member costs the same whatever the size of the set. Not thread-safe."""
+    """Adding or removing a member costs the same whatever the size of the set. Not thread-safe.
 
-    def __init__(self, adapter: Adapter, calibration: Calibration) -> None:
+    A set that begins with many members keeps them in half the bits, and compares a query with a shortlist of them.
+    That needs an adapter with prototypes.
+    """
+
+    def __init__(self, adapter: Adapter, calibration: Calibration, members: Sequence[Member] = ()) -> None:
         self.adapter, self.calibration = adapter, calibration
+        self._is_large = len(members) > MOST_COMPARED and adapter.prototype_weight > 0
         self._members: list[Member] = []
         self._rows: dict[str, int] = {}
         self._columns: dict[str, int] = {}
         self._label_ids: list[str] = []
         # These have spare rows at the end.
-        self._directions, self._lengths, self._labels = torch.empty(0, 0), torch.empty(0), torch.empty(0).long()
+        self._directions = torch.empty(0, 0, dtype=torch.float16 if self._is_large else torch.float32)
+        self._sketches, self._lengths, self._labels = torch.empty(0, 0), torch.empty(0), torch.empty(0).long()
         self._sums, self._prototypes, self._counts = torch.empty(0, 0), torch.empty(0, 0), torch.empty(0).long()
+        self.put(members)
 
     def __len__(self) -> int:
         return len(self._members)
@@ -58,25 +75,22 @@ class SupportSet:
     def put(self, members: Sequence[Member]) -> None:
         """Add members, in place of any with the same sample id."""
         self.remove([member.sample_id for member in members])
-        if not members:
-            return
-        fresh = torch.tensor([member.fresh for member in members])
-        adapted = self.adapter.templates(torch.stack([member.mu for member in members]), fresh)
-        start = len(self._members)
+        first = len(self._members)
         for member in members:
             self._rows[member.sample_id] = len(self._members)
             self._members.append(member)
             if self._columns.setdefault(member.label_id, len(self._label_ids)) == len(self._label_ids):
                 self._label_ids.append(member.label_id)
-        labels = torch.tensor([self._columns[member.label_id] for member in members])
-        end, label_count, width = len(self._members), len(self._label_ids), adapted.directions.shape[1]
-        self._directions = _with_room(self._directions, end, width)
-        self._lengths, self._labels = _with_room(self._lengths, end), _with_room(self._labels, end)
-        self._sums = _with_room(self._sums, label_count, width)
-        self._prototypes = _with_room(self._prototypes, label_count, width)
-        self._counts = _with_room(self._counts, label_count)
-        self._directions[start:end], self._lengths[start:end], self._labels[start:end] = *adapted, labels
-        self._count(slice(start, end), sign=1)
+        for start in range(first, len(self._members), PUT_AT_ONCE):
+            part = self._members[start : start + PUT_AT_ONCE]
+            directions, lengths = self.adapter.templates(mu_of(part), torch.tensor([member.fresh for member in part]))
+            self._make_room(directions.shape[1])
+            rows = slice(start, start + len(part))
+            self._directions[rows], self._lengths[rows] = directions, lengths
+            self._labels[rows] = torch.tensor([self._columns[member.label_id] for member in part])
+            if self._is_large:
+                self._sketches[rows] = sketch(directions)
+            self._count(rows, sign=1)
 
     def remove(self, sample_ids: Collection[str]) -> None:
         for sample_id in sample_ids:
@@ -85,45 +99,66 @@ class SupportSet:
                 last = self._members.pop()
                 if row < len(self._members):
                     self._members[row], self._rows[last.sample_id] = last, row
-                    for table in (self._directions, self._lengths, self._labels):
+                    for table in (self._directions, self._sketches, self._lengths, self._labels):
                         table[row] = table[len(self._members)]
 
     def answer(self, mu: Tensor, *, allowed: Collection[str] | None, top_k: int, neighbor_count: int) -> list[Answer]:
         """Answer queries [rows, width] among the `allowed` label ids, which must have members."""
-        size, label_count = len(self._members), len(self._label_ids)
-        templates, labels = Adapted(self._directions[:size], self._lengths[:size]), self._labels[:size]
-        members = self._members
-        open_labels = self._counts[:label_count] > 0
+        size, label_count, queries = len(self._members), len(self._label_ids), self.adapter.queries(mu)
+        is_open = self._counts[:label_count] > 0
         if allowed is not None:
-            open_labels &= torch.isin(torch.arange(label_count), torch.tensor([self._columns[id] for id in allowed]))
-            rows = open_labels[labels].nonzero()[:, 0]
-            templates, labels = Adapted(templates.directions[rows], templates.lengths[rows]), labels[rows]
-            members = [members[row] for row in rows.tolist()]
+            is_open &= torch.isin(torch.arange(label_count), torch.tensor([self._columns[id] for id in allowed]))
         prototypes = Prototypes(self._prototypes[:label_count], self._counts[:label_count])
-        found = match(self.adapter, self.adapter.queries(mu), templates, labels, prototypes)
-        best = found.scores.topk(min(top_k, int(open_labels.sum())))
-        confidences = (self.calibration.scale * found.scores).softmax(dim=1).gather(1, best.indices)
-        nearest = found.similarities.topk(min(neighbor_count, len(members)))
+        typical = (queries.directions @ prototypes.directions.T).where(is_open, NO_SCORE)
+        rows = torch.arange(size) if allowed is None else is_open[self._labels[:size]].nonzero()[:, 0]
+        top_k = min(top_k, int(is_open.sum()))
+
+        def among(rows: Tensor, asked: slice) -> list[Answer]:
+            chosen = slice(size) if len(rows) == size else rows  # a slice copies nothing
+            templates = Adapted(self._directions[chosen].float(), self._lengths[chosen])
+            own = Adapted(queries.directions[asked], queries.lengths[asked])
+            found = match(self.adapter, own, templates, self._labels[chosen], prototypes, typical[asked])
+            return self._answers(found, rows, top_k, neighbor_count)
+
+        if not self._is_large or len(rows) <= PUT_AT_ONCE:
+            return among(rows, slice(None))
+        labels, roughly = self._labels[rows], (sketch(queries.directions) @ self._sketches[:size].T)
+        return [
+            among(rows[shortlist(roughly[query, rows], typical[query], labels)], slice(query, query + 1))[0]
+            for query in range(len(mu))
+        ]
+
+    def _answers(self, found: Match, rows: Tensor, top_k: int, neighbor_count: int) -> list[Answer]:
+        best, nearest = found.scores.topk(top_k), found.similarities.topk(min(neighbor_count, len(rows)))
         tables = (
             self.calibration.novelty(found.distances),
             best.indices,
-            confidences,
-            nearest.indices,
+            (self.calibration.scale * found.scores).softmax(dim=1).gather(1, best.indices),
+            rows[nearest.indices],
             nearest.values.clamp(-1, 1),
         )
         return [
             Answer(
                 novelty,
                 [(self._label_ids[column], share) for column, share in zip(columns, shares, strict=True)],
-                [(members[row], value) for row, value in zip(near_rows, values, strict=True)],
+                [(self._members[row], value) for row, value in zip(near_rows, values, strict=True)],
             )
             for novelty, columns, shares, near_rows, values in zip(*(table.tolist() for table in tables), strict=True)
         ]
 
+    def _make_room(self, width: int) -> None:
+        size, label_count = len(self._members), len(self._label_ids)
+        self._directions = _with_room(self._directions, size, width)
+        self._sketches = _with_room(self._sketches, size, SKETCH_WIDTH * self._is_large)
+        self._lengths, self._labels = _with_room(self._lengths, size), _with_room(self._labels, size)
+        self._sums = _with_room(self._sums, label_count, width)
+        self._prototypes = _with_room(self._prototypes, label_count, width)
+        self._counts = _with_room(self._counts, label_count)
+
     def _count(self, rows: slice, *, sign: int) -> None:
         labels = self._labels[rows]
         self._counts.index_add_(0, labels, torch.ones_like(labels), alpha=sign)
-        self._sums.index_add_(0, labels, self._directions[rows], alpha=sign)
+        self._sums.index_add_(0, labels, self._directions[rows].float(), alpha=sign)
         touched = labels.unique()
         self._prototypes[touched] = normalize(self._sums[touched], dim=1)
 
@@ -131,7 +166,7 @@ class SupportSet:
 def _with_room(table: Tensor, rows: int, *shape: int) -> Tensor:
     if rows <= len(table):
         return table
-    larger = table.new_zeros(rows + rows // 4 + 64, *shape)
+    larger = table.new_zeros(rows + rows // 16 + 64, *shape)
     if len(table):
         larger[: len(table)] = table
     return larger

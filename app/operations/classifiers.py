@@ -142,3 +142,4 @@ def delete_classifier(store: Store, name: str) -> None:
         connection.execute(classifiers.delete().where(classifiers.c.id == classifier.id))
         discard(connection, [f"{classifier_key(classifier.id)}/"])
     store.purge()
+    store.trim_cache()

@@ -7,7 +7,7 @@ import torch
 from app.encoding.version_files import MODEL_LOCK, read_version
 from app.errors import Conflict
 from app.learning.portable import Portable
-from app.learning.support import columns_of
+from app.learning.support import columns_of, mu_of
 from app.operations.activation import refuse_loss
 from app.operations.predict import most_novelty
 from app.service import Service
@@ -29,7 +29,7 @@ def export_version(service: Service, name: str, number: int) -> bytes:
     if not taught.members:
         raise Conflict(f"Classifier {name!r} has no labelled samples, so there is nothing to export. Teach it first.")
     label_ids, labels = columns_of(taught.members)
-    mu, fresh = torch.stack([m.mu for m in taught.members]), torch.tensor([m.fresh for m in taught.members])
+    mu, fresh = mu_of(taught.members), torch.tensor([m.fresh for m in taught.members])
     network = read_version(service.store.blobs, version.folder, version.manifest_sha256).load_network()
     if 4 * (mu.numel() + sum(weight.numel() for weight in network.parameters())) > 0.95 * MOST_BYTES:
         raise Conflict(f"Version {number} with its {len(mu)} templates is past ONNX's limit of 2 GB for one file.")

@@ -7,7 +7,7 @@ import torch
 
 from app.learning.left_out import leave_out
 from app.learning.rows import spread_evenly
-from app.learning.support import columns_of
+from app.learning.support import columns_of, mu_of
 from app.operations.labels import counted
 from app.service import Service
 from app.serving.served import Taught
@@ -110,7 +110,7 @@ def _trials(taught: Taught) -> list[Trial]:
     names = [taught.labels[label_id].name for label_id in label_ids]
     rows = spread_evenly(labels, min(MOST_ROWS_PER_LABEL, max(3, MOST_ROWS // len(names))))
     members, labels = [taught.members[row] for row in rows.tolist()], labels[rows]
-    mu, fresh = torch.stack([member.mu for member in members]), torch.tensor([member.fresh for member in members])
+    mu, fresh = mu_of(members), torch.tensor([member.fresh for member in members])
     trials = []
     for fold in leave_out(taught.adapter, mu, labels, fresh, torch.ones_like(fresh)):
         best, answers = fold.scores.max(dim=1)

@@ -5,22 +5,25 @@ import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import sqlalchemy as sa
 import torch
 
 from app.encoding.decode import Upload
-from app.encoding.encoder import Encoder, unpack
+from app.encoding.encoder import STORED_DTYPE, Encoder
 from app.encoding.hardware import Hardware
 from app.encoding.stored import encode_missing, read_pixels
 from app.errors import BadInput, Conflict
 from app.learning.adapter import Adapter, Plain
 from app.learning.calibration import Calibration, calibrate
 from app.learning.day import Day, fit_adapter
-from app.learning.support import Answer, Member, SupportSet, columns_of
+from app.learning.rows import spread_evenly
+from app.learning.support import Answer, Member, SupportSet, columns_of, mu_of
 from app.store.database import Store
 from app.store.queries import reread_classifier, template_under
 from app.store.tables import Row, labels, samples, templates
 
+MOST_FITTED = 16_000
 QUIET_SECONDS = 0.8
 REST_IN_REFITS = 15  # under a stream of changes, refitting leaves the cores to requests and the night
 
@@ -110,11 +113,14 @@ class Served:
             self._support, self._fitted_change = support, change
         self._rested_at = time.monotonic() + REST_IN_REFITS * (time.monotonic() - started)
 
-    def _fit(self, members: Sequence[Member]) -> SupportSet:
-        if not members:
+    def _fit(self, everyone: Sequence[Member]) -> SupportSet:
+        if not (members := everyone):
             return SupportSet(Plain(), Calibration())
+        if len(everyone) > MOST_FITTED:  # more than adapter and calibration would read
+            label_ids, columns = columns_of(everyone)
+            members = [everyone[row] for row in spread_evenly(columns, max(3, MOST_FITTED // len(label_ids))).tolist()]
         day = Day(
-            mu=torch.stack([member.mu for member in members]),
+            mu=mu_of(members),
             labels=columns_of(members)[1],
             fresh=torch.tensor([member.fresh for member in members]),
             has_image=torch.tensor([member.has_image for member in members]),
@@ -130,9 +136,7 @@ class Served:
         )
         adapter = fit_adapter(self.encoder.files.description["adapter"], day, self._k)
         trained = torch.tensor([member.trained for member in members])
-        support = SupportSet(adapter, calibrate(adapter, day.mu, day.labels, day.fresh, trained))
-        support.put(members)
-        return support
+        return SupportSet(adapter, calibrate(adapter, day.mu, day.labels, day.fresh, trained), everyone)
 
     def _label_ids(self, names: Collection[str]) -> set[str]:
         ids = {row.name: id for id, row in self._labels.items() if row.name in names and self._support.has_label(id)}
@@ -153,9 +157,10 @@ class Served:
             classifier = reread_classifier(connection, version.classifier_id)
             rewritten, self._k = classifier.last_rewrite > self._change, classifier.settings["k"]
             columns = [samples.c[name] for name in ("id", "label_id", "change", "held_out", "has_image")]
-            query = sa.select(*columns, templates.c.data).join(templates, template_under(version.id))
+            mu = sa.func.substr(templates.c.data, 1, self.encoder.mu_bytes, type_=sa.LargeBinary).label("mu")
+            query = sa.select(*columns, mu).join(templates, template_under(version.id))
             changed = connection.execute(query.where(own, samples.c.change > self._change)).all()
-            current = connection.execute(sa.select(*columns).where(own)).all() if rewritten else None
+            current = connection.execute(sa.select(*columns).where(own)).all() if rewritten and self._members else None
             if rewritten or any(row.label_id not in self._labels for row in changed if row.label_id):
                 named = connection.execute(labels.select().where(labels.c.classifier_id == version.classifier_id))
                 self._labels = {label.id: label for label in named}
@@ -170,8 +175,9 @@ class Served:
                     put[row.id] = replace(known, label_id=row.label_id, has_image=row.has_image)
         put |= {row.id: self._member(row) for row in changed if row.label_id}
         gone &= self._members.keys()
-        self._support.remove(gone)
-        self._support.put(list(put.values()))
+        if self._fitted_change >= 0:  # before that it answers nothing, and the first refit takes every member
+            self._support.remove(gone)
+            self._support.put(list(put.values()))
         for sample_id in gone:
             del self._members[sample_id]
         self._members |= put
@@ -184,7 +190,7 @@ class Served:
         return Member(
             sample_id=row.id,
             label_id=row.label_id,
-            mu=unpack([row.data])[0, 0].clone(),
+            mu=np.frombuffer(row.mu, STORED_DTYPE),
             fresh=fresh,
             trained=not fresh and not row.held_out,
             has_image=row.has_image,

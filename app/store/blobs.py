@@ -8,10 +8,11 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from app.errors import Damaged
+from app.store.compiled import CompiledCopy
 from app.store.files import Files, Folder, disk_errors, remove_folder
 
 MANIFEST = "manifest.json"
-CLASSIFIERS, BASES = "classifiers/", "bases/"
+CLASSIFIERS, BASES, COMPILED = "classifiers/", "bases/", "compiled/"
 UNPUBLISHED_SECONDS = 3600  # a younger folder in the cache may be a night's, whose row is still to come
 
 
@@ -49,6 +50,7 @@ class Blobs:
     """A network is loaded from a folder, so versions in S3 have a copy in this machine's cache."""
 
     def __init__(self, data_dir: Path, storage_url: str | None = None) -> None:
+        self._machine = Folder(data_dir)
         self.files: Files
         if storage_url and storage_url.startswith("s3://"):
             from app.store.bucket import Bucket
@@ -67,6 +69,9 @@ class Blobs:
 
     def local_folder(self, key: str) -> Path:
         return self._local.root / key
+
+    def compiled(self, manifest_sha256: str) -> CompiledCopy:
+        return CompiledCopy(self._machine, COMPILED + manifest_sha256)
 
     def put_version(self, key: str, files: Collection[Path]) -> None:
         """The manifest goes last, so a version that has one is whole."""
@@ -89,8 +94,11 @@ class Blobs:
             )
         return folder
 
-    def trim_cache(self, kept: Collection[str]) -> None:
-        """Drop this machine's copies of versions other than those with the `kept` keys."""
+    def trim_cache(self, kept: Mapping[str, str]) -> None:
+        """Drop this machine's copies of versions other than those `kept`: manifests' checksums by key."""
+        needed = set(kept.values())
+        # A copy that is still being written has a suffix.
+        self._machine.delete([key for key, _ in self._machine.list(COMPILED) if Path(key).stem not in needed])
         if self._local is not self.files:
             for key, written in list(self._local.list(CLASSIFIERS)):
                 if (folder := key.rpartition("/")[0]) not in kept and time.time() - written > UNPUBLISHED_SECONDS:

@@ -75,7 +75,7 @@ class Store:
 
     def trim_cache(self) -> None:
         with self.read() as connection:
-            kept = set(connection.scalars(sa.select(versions.c.folder)))
+            kept = dict(connection.execute(sa.select(versions.c.folder, versions.c.manifest_sha256)).all())
         self.blobs.trim_cache(kept)
 
     def close(self) -> None:

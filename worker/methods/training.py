@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import torch
 from torch import Tensor
 
+from app.learning.graphs import graphed
 from worker.methods.contract import Run
 
 WARM_UP = 0.1
 GRADIENT_NORM = 1.0
-EAGER_STEPS = 3
 STEPS_AHEAD = 32
 
 
@@ -62,7 +62,7 @@ def train(
         optimiser.step()
         after_step()
 
-    take_step, started = GraphedStep(step, run.device) if on_gpu else step, time.monotonic()
+    take_step, started = graphed(step, run.device), time.monotonic()
     for taken in range(steps):
         fraction = max((taken + 0.5) / steps, (time.monotonic() - started) / (run.budget_seconds or math.inf))
         if fraction >= 1:
@@ -70,32 +70,6 @@ def train(
         run.progress(fraction)
         torch.mul(peaks, rate_at(fraction), out=rates)
         take_step(*next(batches))
-    return steps
-
-
-class GraphedStep:
-    """Replays a step as a CUDA graph, since launching a small model's kernels takes longer than running them."""
-
-    def __init__(self, step: Callable[..., None], device: torch.device) -> None:
-        self._step, self._device = step, device
-        self._stream, self._graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-        self._inputs: list[Tensor] = []
-        self._calls = 0
-
-    def __call__(self, *batch: Tensor) -> None:
-        self._inputs = self._inputs or [torch.empty_like(part, device=self._device) for part in batch]
-        for target, part in zip(self._inputs, batch, strict=True):
-            target.copy_(part.pin_memory(), non_blocking=True)
-        self._calls += 1
-        if self._calls % STEPS_AHEAD == 0:  # so that progress and the time budget follow the GPU, not its queue
+        if on_gpu and taken % STEPS_AHEAD == 0:  # so that progress and the time budget follow the GPU, not its queue
             torch.cuda.synchronize()
-        if self._calls <= EAGER_STEPS:  # capture needs libraries and optimiser state that were set up on its own stream
-            self._stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self._stream):
-                self._step(*self._inputs)
-            torch.cuda.current_stream().wait_stream(self._stream)
-            return
-        if self._calls == EAGER_STEPS + 1:
-            with torch.cuda.graph(self._graph, stream=self._stream):
-                self._step(*self._inputs)
-        self._graph.replay()
+    return steps

@@ -1,0 +1,106 @@
+"""A network compiled by OpenVINO for this CPU. One image makes one run, so no image affects another."""
+
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import openvino
+import torch
+from torch import Tensor
+
+from app.encoding.decode import Pixels
+from app.encoding.hardware import Hardware
+from app.encoding.version_files import MODEL_LOCK, VersionFiles, probe_image
+from app.learning.integers import use_integers
+from app.learning.network import Network
+from app.learning.precision import has_fast_bfloat16, integer_weight_bits
+
+INTEGER_SIMILARITY = 0.99
+MOST_THREADS_AN_IMAGE = 4
+CORE = openvino.Core()
+
+
+class Compiled:
+    """Runs `streams` images at once, each on `threads` threads."""
+
+    def __init__(self, model: bytes, *, streams: int, threads: int) -> None:
+        self._model = CORE.import_model(io.BytesIO(model), "CPU", _options(streams, threads))
+        self._idle: list[Any] = []  # a request holds a run's buffers
+
+    def __call__(self, image: Pixels) -> np.ndarray:
+        try:
+            request = self._idle.pop()
+        except IndexError:
+            request = self._model.create_infer_request()
+        template = request.infer([image[None]])[0]
+        self._idle.append(request)
+        return template
+
+
+class CpuRuntime:
+    """Each core takes an image of its own, but an image that is alone gets several."""
+
+    def __init__(self, files: VersionFiles, hardware: Hardware) -> None:
+        self._hardware, images = hardware, trial_images(files.description["input_size"])
+        with MODEL_LOCK:
+            if (model := files.compiled.read(_recipe())) is None:
+                files.compiled.write(_recipe(), model := _compile(files.load_network, images))
+            self._narrow = self._wide = Compiled(model, streams=hardware.threads, threads=1)
+            # OpenVINO's bindings set themselves up in their first call, which can deadlock if two threads make it.
+            expected = self._narrow(images[0])
+        if hardware.threads > 1 and files.manifest["kind"] == "pretrained":
+            wide = Compiled(model, streams=1, threads=min(hardware.threads, MOST_THREADS_AN_IMAGE))
+            if np.array_equal(wide(images[0]), expected):  # or an answer would depend on what else is in flight
+                self._wide = wide
+
+    def __call__(self, images: Sequence[Callable[[], Pixels]]) -> Tensor:
+        def encode(image: Callable[[], Pixels]) -> np.ndarray:
+            pixels = image()
+            return (self._wide if len(images) == 1 and self._hardware.has_one_task else self._narrow)(pixels)
+
+        return torch.from_numpy(np.concatenate(self._hardware.map(encode, images)))
+
+
+def trial_images(size: int) -> list[Pixels]:
+    """Return smooth colours, and thin lines on white, which is where rounding does most harm."""
+    row, column = np.mgrid[:size, :size] / size
+    ink = (abs(np.hypot(row - 0.5, column - 0.4) - 0.25) < 0.02) | (abs(row - column) < 0.02)
+    return [probe_image(size)[0].numpy(), np.repeat(np.where(ink, 0, 255).astype(np.uint8)[..., None], 3, axis=2)]
+
+
+def _compile(load_network: Callable[[], Network], images: list[Pixels]) -> bytes:
+    """Use integers where the CPU is quick at them, unless they change this network's templates too much."""
+    network = load_network()
+    with torch.no_grad():
+        exact = network(torch.from_numpy(np.stack(images)))[:, 0]
+    if (bits := integer_weight_bits()) and use_integers(network, bits):
+        model = _convert(network)
+        found = torch.from_numpy(np.concatenate(list(map(Compiled(model, streams=1, threads=1), images))))
+        if torch.cosine_similarity(found[:, 0], exact).min() >= INTEGER_SIMILARITY:
+            return model
+        network = load_network()
+    return _convert(network)
+
+
+def _convert(network: Network) -> bytes:
+    example = torch.zeros(1, network.input_size, network.input_size, 3, dtype=torch.uint8)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():  # tracing warns of every fixed shape
+        model = openvino.convert_model(network, example_input=example, input=[tuple(example.shape)])
+    return CORE.compile_model(model, "CPU", _options(1, 1)).export_model().getvalue()
+
+
+def _options(streams: int, threads: int) -> dict[str, object]:
+    return {
+        "NUM_STREAMS": streams,
+        "INFERENCE_NUM_THREADS": streams * threads,
+        "ENABLE_CPU_PINNING": False,
+        "INFERENCE_PRECISION_HINT": "bf16" if has_fast_bfloat16(torch.device("cpu")) else "f32",
+    }
+
+
+def _recipe() -> str:
+    """Name everything that a compiled model depends on, besides its version."""
+    return repr((version("nightschool"), openvino.__version__, dict(torch.cpu.get_capabilities())))

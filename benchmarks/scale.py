@@ -1,0 +1,116 @@
+"""Every feature on a small and a very large classifier, and many slept classifiers in turn.
+
+The samples are random templates written straight into the store, since encoding 100,000 images takes an hour.
+"""
+
+import os
+import shutil
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from app.encoding.encoder import pack
+from app.store.blobs import version_key
+from app.store.queries import active_version, add_templates, ensure_labels, get_classifier, next_change
+from app.store.tables import new_id, samples, versions
+from benchmarks.harness import Figures, parse_arguments, print_table, run_all
+from benchmarks.image_sets import load, shots
+from benchmarks.processes import peak_megabytes
+from benchmarks.server import Classifier, Server
+from benchmarks.timing import median_ms, milliseconds, sender, throughput
+
+WIDTH = 1536  # of the default backbone's templates
+PER_LABEL = 20
+SLEPT = 50
+
+
+def fill(classifier: Classifier, label_count: int) -> None:
+    store, generator = classifier.server.open_store(), torch.Generator().manual_seed(0)
+    with store.write() as connection:
+        row = get_classifier(connection, classifier.name)
+        version, change = active_version(connection, row), next_change(connection, row.id)
+        shared = {"classifier_id": row.id, "change": change, "media_type": "", "has_image": False, "captured": False}
+        for label_id in ensure_labels(connection, row.id, map(str, range(label_count))).values():
+            made = torch.randn(WIDTH, generator=generator) + torch.randn(PER_LABEL, 2, WIDTH, generator=generator)
+            data = {new_id(): pack(template) for template in made}
+            rows = [shared | {"id": id, "content_hash": id, "label_id": label_id} for id in data]
+            connection.execute(samples.insert(), rows)
+            add_templates(connection, version.id, data)
+    store.close()
+
+
+def features(classifier: Classifier, image: bytes) -> dict[str, Callable[[], object]]:
+    """A change is timed with the prediction after it, which is what applies it."""
+    server, path, name = classifier.server, classifier.path, classifier.name
+    [first, second], [label, *_] = (
+        server.call("GET", f"{path}/{route}", params={"limit": 2})["items"] for route in ("samples", "labels")
+    )
+
+    def change(method: str, route: str, **options: object) -> None:
+        server.call(method, f"{path}/{route}", **options)
+        sender(server.http, f"/v1{path}/predict")(image)
+
+    return {
+        "list classifiers": partial(server.call, "GET", "/classifiers"),
+        "list 1,000 samples": partial(server.call, "GET", f"{path}/samples", params={"limit": 1000}),
+        "list all labels": partial(server.items, f"{path}/labels"),
+        "insight": partial(server.call, "GET", f"{path}/insight"),
+        "map": partial(server.call, "GET", f"/admin{path}/versions/0/map"),
+        "`nightschool classifiers`": partial(server.command_line, "classifiers"),
+        "`nightschool insight`": partial(server.command_line, "insight", name),
+        "`nightschool --help`": partial(server.command_line, "--help"),
+        "activate a version": partial(classifier.activate, 0),
+        "export as ONNX": lambda: server.http.get(f"/v1/admin{path}/versions/0/onnx").raise_for_status(),
+        "relabel, then predict": partial(change, "PATCH", f"samples/{first['id']}", json={"label": "moved"}),
+        "delete, then predict": partial(change, "DELETE", f"samples/{second['id']}"),
+        "rename, then predict": partial(change, "PATCH", f"labels/{label['id']}", json={"name": "renamed"}),
+    }
+
+
+def sized(server: Server, data: Path, seed: int, *, label_count: int) -> Figures:
+    images = [sample.image for sample in shots(load(data / "grocery.zip", "test"), 1, seed)]
+    classifier = server.create()
+    server.kill()
+    fill(classifier, label_count)
+    figures, predict = {"ready, ms": milliseconds(server.start)}, sender(server.http, f"/v1{classifier.path}/predict")
+    time.sleep(5)  # the worker starts
+    figures |= {"predict, median ms": median_ms(predict, images), "a second": throughput(predict, images)[0]}
+    figures["teach, median ms"] = median_ms(sender(server.http, f"/v1{classifier.path}/samples", label="new"), images)
+    server.call("GET", f"{classifier.path}/insight")  # waits for the refit
+    figures["peak MB"] = peak_megabytes(server.process.pid)
+    figures |= {f"{name}, ms": milliseconds(work) for name, work in features(classifier, images[0]).items()}
+    server.call("DELETE", classifier.path)
+    return figures
+
+
+def many(server: Server, data: Path, seed: int) -> Figures:
+    """One brief night's version is copied to every classifier, and the server loads each copy by itself."""
+    taught, slept = shots(load(data / "eurosat.zip", "train"), 1, seed), server.create(input_size=224)
+    slept.teach(taught)
+    slept.night(gate=False, options={"effort": 0.01})
+    everyone, store = [slept, *(server.create() for _ in range(SLEPT - 1))], server.open_store()
+    server.kill()
+    with store.write() as connection:
+        source = active_version(connection, get_classifier(connection, slept.name))
+        for own in everyone[1:]:
+            version = active_version(connection, get_classifier(connection, own.name))
+            folder = version_key(version.classifier_id, version.id)
+            shutil.copytree(*map(store.blobs.local_folder, (source.folder, folder)), copy_function=os.link)
+            copied = {"folder": folder, "manifest_sha256": source.manifest_sha256}
+            connection.execute(versions.update().where(versions.c.id == version.id).values(copied))
+    store.close()
+    figures = {"ready, ms": milliseconds(server.start)}
+    for own in everyone:
+        own.teach(taught[:2])
+    times = [milliseconds(own.predict, taught[-1:]) for own in everyone]
+    return figures | {"predict, median ms": statistics.median(times), "peak MB": peak_megabytes(server.process.pid)}
+
+
+RUNS = {"1000": partial(sized, label_count=50), "100000": partial(sized, label_count=5000), "50-slept": many}
+
+if __name__ == "__main__":
+    print_table("Run", run_all(RUNS, parse_arguments(__doc__, list(RUNS))))

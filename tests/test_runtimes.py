@@ -1,0 +1,95 @@
+"""The compiled encoders. Those of a GPU also run on the CPU, and need no web or database."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.encoding import gpu
+from app.encoding.hardware import Hardware
+from app.learning.integers import IntegerLinear
+from tests.test_methods import DEVICES, pictures, tiny
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_requests_that_wait_share_a_batch_and_get_what_they_would_alone(device):
+    runtime, images = gpu.GpuRuntime(tiny("dinov2"), Hardware(device, 2)), [image.numpy for image in pictures(20)[0]]
+    alone = torch.cat([runtime([image]) for image in images])
+    assert len(alone.unique(dim=0)) == 20
+    assert torch.equal(runtime(images), alone)
+
+    encode, batches = runtime._encode, []
+    runtime._encode = lambda batch: (batches.append(batch), encode(batch))[1]
+    with ThreadPoolExecutor(20) as pool:
+        with gpu._turn:
+            found = pool.map(runtime, ([image] for image in images))
+            while len(runtime._waiting) < 20:
+                time.sleep(0.01)
+        assert torch.equal(torch.cat(list(found)), alone)
+    assert len(batches) == 2
+
+
+@given(st.integers(0, 10_000), st.sampled_from([(48, 16), (16, 48)]), st.floats(-20, 20))
+def test_an_integer_layer_is_close_for_every_token_whatever_its_range(seed, shape, offset):
+    torch.manual_seed(seed)
+    linear = torch.nn.Linear(*shape, bias=False).requires_grad_(False)
+    tokens = (torch.randn(1, 5, shape[0]) + offset) * torch.tensor([0, 1e-3, 1, 30, 1e4])[:, None]
+    errors = (IntegerLinear(linear, 7)(tokens) - linear(tokens)).norm(dim=-1)
+    assert (errors <= 0.02 * tokens.norm(dim=-1) + 1e-9).all()
+    assert errors[0, 1:].min() > 0
+
+
+@pytest.fixture(scope="module")
+def dino(tmp_path_factory):
+    from app.encoding.bases import ensure_base
+    from app.settings import DEFAULT_BACKBONE, Settings
+    from app.store.database import Store
+
+    store = Store(Settings(data_dir=tmp_path_factory.mktemp("data")))
+    yield ensure_base(store, DEFAULT_BACKBONE, 112)
+    store.close()
+
+
+def test_a_cpu_gives_the_same_close_template_alone_in_bulk_and_from_its_compiled_copy(dino, monkeypatch):
+    from app.encoding.cpu import CpuRuntime, trial_images
+
+    images, hardware = trial_images(112), Hardware("cpu", 2)
+    images += [np.ascontiguousarray(image[::-1]) for image in images]
+    sources = [image.copy for image in images]
+    together = CpuRuntime(dino, hardware)(sources)
+    exact = dino.load_network()(torch.from_numpy(np.stack(images)))
+    assert torch.cosine_similarity(together[:, 0], exact[:, 0]).min() > 0.99
+
+    monkeypatch.setattr(type(dino), "load_network", None)
+    again = CpuRuntime(dino, hardware)
+    assert torch.equal(torch.cat([again([source]) for source in sources]), together)
+
+
+def test_integers_are_given_up_where_they_would_change_templates(monkeypatch):
+    from app.encoding import cpu
+
+    images = cpu.trial_images(32)
+    exact = tiny("dinov2")(torch.from_numpy(np.stack(images)))[:, 0]
+    monkeypatch.setattr(cpu, "integer_weight_bits", lambda: 2)
+    for least, is_close in ((-1, False), (0.999, True)):
+        monkeypatch.setattr(cpu, "INTEGER_SIMILARITY", least)
+        compiled = cpu.Compiled(cpu._compile(lambda: tiny("dinov2"), images), streams=1, threads=1)
+        found = torch.from_numpy(np.concatenate([compiled(image) for image in images]))[:, 0]
+        assert (torch.cosine_similarity(found, exact).min() > 0.999) == is_close
+
+
+def test_a_compiled_copy_that_is_damaged_outdated_or_unneeded_is_not_used(tmp_path):
+    from app.store.blobs import Blobs
+
+    blobs = Blobs(tmp_path)
+    kept, dropped, damaged = (blobs.compiled(name) for name in "abc")
+    for copy in (kept, dropped, damaged):
+        copy.write("recipe", b"model")
+    (file := tmp_path / damaged.key).write_bytes(file.read_bytes()[:-1])
+    blobs.trim_cache({"one": "a", "other": "c"})
+    assert [copy.read("recipe") for copy in (kept, dropped, damaged)] == [b"model", None, None]
+    assert kept.read("another recipe") is None
