@@ -98,13 +98,14 @@ def race(server: Server, data: Path, seed: int, *, file: str, arguments: argpars
     rows = {"peer": trial.peer(train), "by day": trial.ours(classifier)}
     teach = sender(server.http, f"/v1{spare.path}/samples", label=train[0].label)
     own["teaching one, median ms"] = median_ms(teach, trial.images[:40])
-    log.info("%s %s", rows, own)
+    log.info("%s", rows)
     if not arguments.no_night:
         night = classifier.night(seed=seed)
         own |= {"night, minutes": night["report"]["seconds"] / 60, "input size": night["report"]["input_size"]}
         rows["after a night"] = trial.ours(classifier)
         own["top-1 on the whole test set"] = classifier.accuracy(test)
     print_table(file, rows)
+    log.info("%s", own)
     return own | beside_a_night(classifier, trial.images)
 
 

@@ -115,6 +115,16 @@ def test_the_gentler_average_lies_half_way_and_is_taken_when_preferred():
     assert moves[0].norm() > 0.01 and torch.allclose(moves[0] / 2, moves[1], atol=1e-6)
 
 
+@pytest.mark.parametrize(("views", "is_good", "size"), [(100, True, 16), (100, False, 224), (1000, True, 224)])
+def test_a_day_too_large_for_one_night_gets_a_small_input_if_that_does_well(views, is_good, size, monkeypatch):
+    monkeypatch.setattr("worker.methods.planning.MOST_FULL_VIEWS", views)
+    monkeypatch.setattr("worker.methods.sleep_pretrained.SMALL_INPUT_SIZE", 16)
+    network, (images, labels) = tiny("dinov2"), pictures(20)
+    lessons = lessons_of(labels, labels >= 0, network(images).detach(), images)
+    run = replace(run_on("cpu"), input_size=None, prefers_second=lambda *_: is_good)
+    assert sleep(network, lessons, SleepOptions(effort=0.02), run).network.input_size == size
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_without_images_templates_are_carried_to_where_the_images_would_land(device):
     network, (images, labels) = tiny("dinov2"), pictures(20)

@@ -33,7 +33,7 @@ from worker.methods.sleep import sleep
 from worker.methods.swrl.night import swrl
 from worker.publish import conclude, write_candidate, write_templates
 from worker.queue import NO_MEMORY, Attempt, Superseded
-from worker.shortlist import prefers_second
+from worker.shortlist import can_compare, prefers_second
 from worker.snapshot import Snapshot, store_roles, take_snapshot
 
 FEWEST_INITIAL_IMAGES = 20
@@ -213,7 +213,7 @@ class Night:
             input_size=self.classifier.settings["input_size"],
             first_night=first_night,
             progress=lambda fraction: self.attempt.progress(TRAINED * fraction),
-            prefers_second=partial(prefers_second, snapshot, self._pixels),
+            prefers_second=partial(prefers_second, snapshot, self._pixels) if can_compare(snapshot) else None,
         )
         if isinstance(self.options, AnySwrlOptions):
             candidate = swrl(network, lessons, self.options, run)

@@ -16,19 +16,30 @@ MOST_ASKED = 200
 MOST_TEMPLATES = 400
 
 
+def _usable(snapshot: Snapshot) -> Tensor:
+    return snapshot.has_image & torch.isin(snapshot.labels, snapshot.labels[~snapshot.held_out])
+
+
+def can_compare(snapshot: Snapshot) -> bool:
+    return int((_usable(snapshot) & snapshot.held_out).sum()) >= FEWEST_GROUPS
+
+
 def prefers_second(
-    snapshot: Snapshot, pixels: Callable[[list[str], int], Tensor], first: Network, second: Network, run: Run
+    snapshot: Snapshot,
+    pixels: Callable[[list[str], int], Tensor],
+    first: Network,
+    second: Network,
+    share: float,
+    run: Run,
 ) -> bool:
-    """Tell whether `second` has clearly less log loss on held-out samples. The method learns nothing else of them."""
+    """Tell whether `second` has clearly less than a `share` of the log loss on held-out samples."""
 
     def draw(among: Tensor, total: int) -> Tensor:
         rows = among.nonzero()[:, 0]
         return rows[fair_share(snapshot.labels[rows], total, run.generator)]
 
-    usable = snapshot.has_image & torch.isin(snapshot.labels, snapshot.labels[~snapshot.held_out])
+    usable = _usable(snapshot)
     asked = draw(usable & snapshot.held_out, MOST_ASKED)
-    if len(asked) < FEWEST_GROUPS:
-        return False
     known = draw(usable & ~snapshot.held_out & torch.isin(snapshot.labels, snapshot.labels[asked]), MOST_TEMPLATES)
     rows = torch.cat([asked, known])
     labels, is_known = snapshot.labels[rows].unique(return_inverse=True)[1], torch.arange(len(rows)) >= len(asked)
@@ -37,4 +48,4 @@ def prefers_second(
         mu = encode(network, lambda part, size: pixels(snapshot.ids_of(part), size), rows, network.input_size, run)
         return losses_of(mu, labels, [is_known])
 
-    return paired_gain(losses(first) - losses(second), labels[~is_known])[1] >= BETTER_Z
+    return paired_gain(share * losses(first) - losses(second), labels[~is_known])[1] >= BETTER_Z

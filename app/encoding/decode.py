@@ -53,7 +53,7 @@ def decode(upload: Upload, size: int, crop: Crop | None = None, *, keep_shape: b
     """Return the first frame, or its `crop`, as RGB [size, size, 3]: upright, in sRGB, on white, and stretched."""
     file = _open(upload)
     try:
-        needed = math.ceil(2 * size / (min(crop[2] - crop[0], crop[3] - crop[1]) if crop else 1))
+        needed = math.ceil(1.5 * size / (min(crop[2] - crop[0], crop[3] - crop[1]) if crop else 1))
         file.draft(None, (needed, needed))  # JPEG decodes at a fraction of its size much faster
         is_deep = has_deep_colour(file)
         file.load()  # before the orientation is read: TIFF's reader applies it, and removes the tag

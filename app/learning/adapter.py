@@ -72,6 +72,12 @@ class Whitening(Adapter):
     def _whiten(self, centred: Tensor) -> Tensor:
         return torch.linalg.solve_triangular(self.factor, centred.T, upper=False).T
 
+    def pull_back(self, queries: Adapted, mu: Tensor, lengths: Tensor) -> tuple[Adapted, Adapted]:
+        """Return queries and templates with the usual products, at the cost of whitening the queries alone."""
+        back = torch.linalg.solve_triangular(self.factor.T, queries.directions.T, upper=True).T
+        centred = normalize(mu.float(), dim=1).sub_(self.centre).div_(lengths.clamp(min=1e-12)[:, None])
+        return Adapted(back, queries.lengths), Adapted(centred, lengths)
+
     def portable(self) -> Adapter:
         return InvertedWhitening(self.centre, self._whiten(torch.eye(len(self.centre))))
 
@@ -100,10 +106,10 @@ def fit_whitening(mu: Tensor, labels: Tensor) -> Whitening:
     means = label_means(units, labels, label_count)
     # The mean of one or two labels lies among their samples, which would leave only noise to compare.
     centre = means.mean(dim=0) * (1 if label_count > 2 else 0)
-    residuals = units - means[labels]
+    residuals = units.sub_(means[labels])
     scatter = residuals.T @ residuals
     prior = PRIOR_ROWS_PER_DIMENSION * width
     shrinkage = max(LEAST_SHRINKAGE, prior / (prior + len(rows) - label_count))
     covariance = scatter.mul_((1 - shrinkage) * width / scatter.trace().clamp(min=1e-6))
     covariance.diagonal().add_(shrinkage)
-    return Whitening(centre, torch.linalg.cholesky(covariance))
+    return Whitening(centre, torch.linalg.cholesky(covariance).contiguous())  # which solves faster

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -9,12 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from app.learning.adapter import Adapted, Adapter
+from app.learning.adapter import Adapted, Adapter, Whitening
 from app.learning.calibration import Calibration
 from app.learning.matching import NO_SCORE, Match, Prototypes, match
 from app.learning.search import SKETCH_WIDTH, shortlist, sketch
 
 MOST_COMPARED = 8192
+FEWEST_SHORTLISTED = 1024
 PUT_AT_ONCE = 2048
 
 
@@ -49,20 +51,19 @@ class Answer:
 class SupportSet:
     """Adding or removing a member costs the same whatever the size of the set. Not thread-safe.
 
-    A set that begins with many members keeps them in half the bits, and compares a query with a shortlist of them.
-    That needs an adapter with prototypes.
+    Under whitening, a set that begins with many members keeps only a sketch of each, and compares a query with the
+    members that the sketches shortlist.
     """
 
     def __init__(self, adapter: Adapter, calibration: Calibration, members: Sequence[Member] = ()) -> None:
         self.adapter, self.calibration = adapter, calibration
-        self._is_large = len(members) > MOST_COMPARED and adapter.prototype_weight > 0
+        self._is_large = len(members) > MOST_COMPARED and isinstance(adapter, Whitening)
         self._members: list[Member] = []
         self._rows: dict[str, int] = {}
         self._columns: dict[str, int] = {}
         self._label_ids: list[str] = []
         # These have spare rows at the end.
-        self._directions = torch.empty(0, 0, dtype=torch.float16 if self._is_large else torch.float32)
-        self._sketches, self._lengths, self._labels = torch.empty(0, 0), torch.empty(0), torch.empty(0).long()
+        self._directions, self._lengths, self._labels = torch.empty(0, 0), torch.empty(0), torch.empty(0).long()
         self._sums, self._prototypes, self._counts = torch.empty(0, 0), torch.empty(0, 0), torch.empty(0).long()
         self.put(members)
 
@@ -83,23 +84,24 @@ class SupportSet:
                 self._label_ids.append(member.label_id)
         for start in range(first, len(self._members), PUT_AT_ONCE):
             part = self._members[start : start + PUT_AT_ONCE]
-            directions, lengths = self.adapter.templates(mu_of(part), torch.tensor([member.fresh for member in part]))
+            directions, lengths = self._adapted(part)
             self._make_room(directions.shape[1])
             rows = slice(start, start + len(part))
-            self._directions[rows], self._lengths[rows] = directions, lengths
+            self._directions[rows], self._lengths[rows] = sketch(directions) if self._is_large else directions, lengths
             self._labels[rows] = torch.tensor([self._columns[member.label_id] for member in part])
-            if self._is_large:
-                self._sketches[rows] = sketch(directions)
-            self._count(rows, sign=1)
+            self._count(self._labels[rows], directions, sign=1)
 
     def remove(self, sample_ids: Collection[str]) -> None:
+        leaving = sorted({self._rows[sample_id] for sample_id in sample_ids if sample_id in self._rows})
+        for start in range(0, len(leaving), PUT_AT_ONCE):
+            rows = leaving[start : start + PUT_AT_ONCE]
+            self._count(self._labels[rows], self._adapted([self._members[row] for row in rows]).directions, sign=-1)
         for sample_id in sample_ids:
             if (row := self._rows.pop(sample_id, None)) is not None:
-                self._count(slice(row, row + 1), sign=-1)
                 last = self._members.pop()
                 if row < len(self._members):
                     self._members[row], self._rows[last.sample_id] = last, row
-                    for table in (self._directions, self._sketches, self._lengths, self._labels):
+                    for table in (self._directions, self._lengths, self._labels):
                         table[row] = table[len(self._members)]
 
     def answer(self, mu: Tensor, *, allowed: Collection[str] | None, top_k: int, neighbor_count: int) -> list[Answer]:
@@ -115,14 +117,17 @@ class SupportSet:
 
         def among(rows: Tensor, asked: slice) -> list[Answer]:
             chosen = slice(size) if len(rows) == size else rows  # a slice copies nothing
-            templates = Adapted(self._directions[chosen].float(), self._lengths[chosen])
             own = Adapted(queries.directions[asked], queries.lengths[asked])
+            templates = Adapted(self._directions[chosen], self._lengths[chosen])
+            if self._is_large:
+                listed = mu_of([self._members[row] for row in rows.tolist()])
+                own, templates = cast(Whitening, self.adapter).pull_back(own, listed, templates.lengths)
             found = match(self.adapter, own, templates, self._labels[chosen], prototypes, typical[asked])
             return self._answers(found, rows, top_k, neighbor_count)
 
-        if not self._is_large or len(rows) <= PUT_AT_ONCE:
+        if not self._is_large or len(rows) <= FEWEST_SHORTLISTED:
             return among(rows, slice(None))
-        labels, roughly = self._labels[rows], (sketch(queries.directions) @ self._sketches[:size].T)
+        labels, roughly = self._labels[rows], (sketch(queries.directions) @ self._directions[:size].T)
         return [
             among(rows[shortlist(roughly[query, rows], typical[query], labels)], slice(query, query + 1))[0]
             for query in range(len(mu))
@@ -148,17 +153,18 @@ class SupportSet:
 
     def _make_room(self, width: int) -> None:
         size, label_count = len(self._members), len(self._label_ids)
-        self._directions = _with_room(self._directions, size, width)
-        self._sketches = _with_room(self._sketches, size, SKETCH_WIDTH * self._is_large)
+        self._directions = _with_room(self._directions, size, SKETCH_WIDTH if self._is_large else width)
         self._lengths, self._labels = _with_room(self._lengths, size), _with_room(self._labels, size)
         self._sums = _with_room(self._sums, label_count, width)
         self._prototypes = _with_room(self._prototypes, label_count, width)
         self._counts = _with_room(self._counts, label_count)
 
-    def _count(self, rows: slice, *, sign: int) -> None:
-        labels = self._labels[rows]
+    def _adapted(self, members: Sequence[Member]) -> Adapted:
+        return self.adapter.templates(mu_of(members), torch.tensor([member.fresh for member in members]))
+
+    def _count(self, labels: Tensor, directions: Tensor, *, sign: int) -> None:
         self._counts.index_add_(0, labels, torch.ones_like(labels), alpha=sign)
-        self._sums.index_add_(0, labels, self._directions[rows].float(), alpha=sign)
+        self._sums.index_add_(0, labels, directions, alpha=sign)
         touched = labels.unique()
         self._prototypes[touched] = normalize(self._sums[touched], dim=1)
 
@@ -166,7 +172,7 @@ class SupportSet:
 def _with_room(table: Tensor, rows: int, *shape: int) -> Tensor:
     if rows <= len(table):
         return table
-    larger = table.new_zeros(rows + rows // 16 + 64, *shape)
+    larger = table.new_zeros(rows + rows // 4 + 64, *shape)
     if len(table):
         larger[: len(table)] = table
     return larger

@@ -160,7 +160,9 @@ class Served:
             mu = sa.func.substr(templates.c.data, 1, self.encoder.mu_bytes, type_=sa.LargeBinary).label("mu")
             query = sa.select(*columns, mu).join(templates, template_under(version.id))
             changed = connection.execute(query.where(own, samples.c.change > self._change)).all()
-            current = connection.execute(sa.select(*columns).where(own)).all() if rewritten and self._members else None
+            labelled = sa.select(samples.c.id, samples.c.label_id, samples.c.has_image)
+            labelled = labelled.where(own, samples.c.label_id.is_not(None))
+            current = connection.execute(labelled).all() if rewritten and self._members else None
             if rewritten or any(row.label_id not in self._labels for row in changed if row.label_id):
                 named = connection.execute(labels.select().where(labels.c.classifier_id == version.classifier_id))
                 self._labels = {label.id: label for label in named}
@@ -168,11 +170,12 @@ class Served:
         gone = {row.id for row in changed if row.label_id is None}
         put: dict[str, Member] = {}
         if current is not None:
-            gone |= self._members.keys() - {row.id for row in current if row.label_id}
-            for row in current:
-                known = self._members.get(row.id)
-                if known and row.label_id and (known.label_id, known.has_image) != (row.label_id, row.has_image):
-                    put[row.id] = replace(known, label_id=row.label_id, has_image=row.has_image)
+            unseen = self._members.copy()
+            for sample_id, label_id, has_image in current:
+                known = unseen.pop(sample_id, None)
+                if known and (known.label_id != label_id or known.has_image != has_image):
+                    put[sample_id] = replace(known, label_id=label_id, has_image=has_image)
+            gone |= unseen.keys()
         put |= {row.id: self._member(row) for row in changed if row.label_id}
         gone &= self._members.keys()
         if self._fitted_change >= 0:  # before that it answers nothing, and the first refit takes every member

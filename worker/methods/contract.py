@@ -34,8 +34,9 @@ class Run:
     input_size: int | None  # fixed by the user, or the method's choice
     first_night: bool  # the starting network has never been trained by a night
     progress: Callable[[float], None]  # takes 0 to 1; cheap, so call it at every step: it raises to cancel the night
-    # Tells whether the second of two networks does better on samples that the method cannot see.
-    prefers_second: Callable[[Network, Network, "Run"], bool] = lambda *_: False
+    # Tells whether the second of two networks has less than a share of the first's loss, on samples that the method
+    # cannot see. It is None where too few are held out.
+    prefers_second: Callable[[Network, Network, float, "Run"], bool] | None = None
 
     def part(self, start: float, end: float) -> "Run":
         """Return the run of a stage that takes this part of the progress and of the time budget."""

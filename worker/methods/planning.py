@@ -11,6 +11,7 @@ from worker.methods.contract import Lessons
 BATCH = 16
 FEWEST_STEPS = 50
 FULL_VIEW_SIZE = 168
+SMALL_INPUT_SIZE = 112
 MOST_FULL_VIEWS = 10_000
 LARGEST_LABEL_IN_MEDIANS = 2
 MOST_REPLAY_PER_NEW = 4
@@ -39,6 +40,11 @@ def sample_weights(lessons: Lessons, options: SleepOptions) -> Tensor:
     if fresh.any() and not fresh.all():
         weights[~fresh] *= (MOST_REPLAY_PER_NEW * weights[fresh].sum() / weights[~fresh].sum()).clamp(max=1)
     return weights
+
+
+def outgrows_a_night(weights: Tensor, options: SleepOptions) -> bool:
+    """Tell whether the bound on work leaves less than half of the epochs at the full size."""
+    return options.epochs * float(weights.sum()) > 2 * MOST_FULL_VIEWS
 
 
 def step_count(weights: Tensor, size: int, options: SleepOptions) -> int:

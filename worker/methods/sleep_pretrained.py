@@ -22,13 +22,14 @@ from app.learning.recipes import SleepOptions
 from worker.methods.augment import Augmentation, view
 from worker.methods.contract import Candidate, Lessons, Run
 from worker.methods.contrastive import PrototypeLoss
-from worker.methods.planning import BATCH, sample_weights, step_count, view_size
+from worker.methods.planning import BATCH, SMALL_INPUT_SIZE, outgrows_a_night, sample_weights, step_count, view_size
 from worker.methods.training import draw_rows, train
 from worker.methods.trials import choose_input_size, has_no_upright
 
 AUGMENTATION = Augmentation(least_area=0.45, aspect=0.15, degrees=20, light=0.12)
 DEPTH_DECAY = 0.85
 GENTLE_SHARE = 0.5
+SMALL_LOSS_SHARE = 0.5
 VAE_RATE = 1e-4
 KL_WEIGHT = 0.01
 DREAM_BATCH = 128
@@ -54,14 +55,23 @@ class Objective:
 
 def sleep_pretrained(network: PretrainedNetwork, lessons: Lessons, options: SleepOptions, run: Run) -> Candidate:
     plastic_count = math.ceil(options.plastic_share * len(network.backbone.blocks))
-    if lessons.all_have_images and plastic_count:
-        return _train_top(network, plastic_count, lessons, options, run)
-    return _dream(network, lessons, options, run)
+    if not (lessons.all_have_images and plastic_count):
+        return _dream(network, lessons, options, run)
+    network.to(run.device)
+    may_choose = run.first_night and run.input_size is None
+    if may_choose and run.prefers_second and outgrows_a_night(sample_weights(lessons, options), options):
+        # The same work then teaches more as many small views, if the labels can be told apart at that size.
+        half, stride = run.budget_seconds and run.budget_seconds / 2, network.backbone.stride
+        small = replace(run.part(0, 0.9), budget_seconds=half, input_size=SMALL_INPUT_SIZE // stride * stride)
+        candidate = _train_top(copy.deepcopy(network), plastic_count, lessons, options, small)
+        if run.prefers_second(network, candidate.network, SMALL_LOSS_SHARE, run.part(0.9, 0.9)):
+            return candidate
+        run = replace(run.part(0.9, 1), budget_seconds=half)
+    return _train_top(network, plastic_count, lessons, options, run)
 
 
 def _train_top(network: PretrainedNetwork, count: int, lessons: Lessons, options: SleepOptions, run: Run) -> Candidate:
     # The network stays in evaluation mode: batches this small would spoil a batch norm's statistics.
-    network.to(run.device)
     backbone, trials = network.backbone.requires_grad_(False), run.part(0.01, 0.01)
     if run.input_size is not None:
         network.input_size = run.input_size
@@ -103,7 +113,7 @@ def _train_top(network: PretrainedNetwork, count: int, lessons: Lessons, options
     for share, own in blends.items():
         for weight, start in zip(own.backbone.parameters(), evening, strict=True):
             weight.detach().lerp_(start, 1 - share)
-    if run.prefers_second(blends[blend], blends[blend * GENTLE_SHARE], run.part(1, 1)):
+    if run.prefers_second and run.prefers_second(blends[blend], blends[blend * GENTLE_SHARE], 1, run.part(1, 1)):
         blend *= GENTLE_SHARE
     notes = {"steps": steps, "plastic_blocks": count, "view_size": size, "quarter_turns": augmentation.quarter_turns}
     return Candidate(network=blends[blend], notes=notes | {"blend": blend})
