@@ -122,7 +122,9 @@ def test_a_day_too_large_for_one_night_gets_a_small_input_if_that_does_well(view
     network, (images, labels) = tiny("dinov2"), pictures(20)
     lessons = lessons_of(labels, labels >= 0, network(images).detach(), images)
     run = replace(run_on("cpu"), input_size=None, prefers_second=lambda *_: is_good)
-    assert sleep(network, lessons, SleepOptions(effort=0.02), run).network.input_size == size
+    candidate = sleep(network, lessons, SleepOptions(effort=0.02), run)
+    assert candidate.network.input_size == size
+    assert (candidate.without_shortcut() if size == 16 else candidate).network.input_size == 224
 
 
 @pytest.mark.parametrize("device", DEVICES)

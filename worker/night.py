@@ -110,12 +110,18 @@ class Night:
     def run(self) -> NightState:
         started = time.monotonic()
         snapshot = self._snapshot()
-        candidate = self._train(snapshot)
+        return self._offer(snapshot, self._train(snapshot), started)
+
+    def _offer(self, snapshot: Snapshot, candidate: Candidate, started: float) -> NightState:
+        if not all(weights.isfinite().all() for weights in candidate.network.parameters()):
+            raise NightschoolError("Training diverged. Lower `learning_rate`. The active version is unchanged.")
         source = self.start.manifest["source"]
         version, files = write_candidate(self.store, self.attempt, candidate, source, snapshot.change, self.crop)
         encoder = Encoder(files, self.hardware)
         templates = self._templates(snapshot, candidate, encoder)
         outcome = self._judge(snapshot, candidate, files, templates)
+        if not outcome.passed and candidate.without_shortcut:  # its version gets no number, and is pruned
+            return self._offer(snapshot, candidate.without_shortcut(), started)
         kept = snapshot.kept.nonzero()[:, 0]
         write_templates(self.store, version, dict(zip(snapshot.ids_of(kept), map(pack, templates[kept]), strict=True)))
         encode_missing(self.store, version, encoder)
@@ -216,12 +222,8 @@ class Night:
             prefers_second=partial(prefers_second, snapshot, self._pixels) if can_compare(snapshot) else None,
         )
         if isinstance(self.options, AnySwrlOptions):
-            candidate = swrl(network, lessons, self.options, run)
-        else:
-            candidate = sleep(network, lessons, self.options, run)
-        if not all(weights.isfinite().all() for weights in candidate.network.parameters()):
-            raise NightschoolError("Training diverged. Lower `learning_rate`. The active version is unchanged.")
-        return candidate
+            return swrl(network, lessons, self.options, run)
+        return sleep(network, lessons, self.options, run)
 
     def _templates(self, snapshot: Snapshot, candidate: Candidate, encoder: Encoder) -> Tensor:
         """Encode each sample as the candidate will be served, and carry over those that have no image."""

@@ -64,6 +64,8 @@ class Candidate:
     carries_all: bool = False
     # Makes stand-ins for the gate from held-out templates and their labels. Without it, `carry` must be exact.
     stand_ins: Callable[[Tensor, Tensor], StandIns] | None = None
+    # Trains again without the shortcut that this candidate took, for when the gate rejects it.
+    without_shortcut: Callable[[], "Candidate"] | None = None
     doubt: str | None = None  # a reason to reject it that held-out samples without images cannot show
     memory: dict[str, Tensor] = field(default_factory=dict)  # stored with the version
     notes: dict[str, Any] = field(default_factory=dict)  # JSON, for the report

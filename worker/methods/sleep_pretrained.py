@@ -9,6 +9,7 @@ import copy
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -64,9 +65,12 @@ def sleep_pretrained(network: PretrainedNetwork, lessons: Lessons, options: Slee
         half, stride = run.budget_seconds and run.budget_seconds / 2, network.backbone.stride
         small = replace(run.part(0, 0.9), budget_seconds=half, input_size=SMALL_INPUT_SIZE // stride * stride)
         candidate = _train_top(copy.deepcopy(network), plastic_count, lessons, options, small)
+        full = partial(
+            _train_top, network, plastic_count, lessons, options, replace(run.part(0.9, 1), budget_seconds=half)
+        )
         if run.prefers_second(network, candidate.network, SMALL_LOSS_SHARE, run.part(0.9, 0.9)):
-            return candidate
-        run = replace(run.part(0.9, 1), budget_seconds=half)
+            return replace(candidate, without_shortcut=full)
+        return full()
     return _train_top(network, plastic_count, lessons, options, run)
 
 

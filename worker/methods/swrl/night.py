@@ -34,10 +34,16 @@ def swrl(network: Network, lessons: Lessons, options: AnySwrlOptions, run: Run) 
         return Night(cortex_of(network, run.device), lessons, options, run).consolidate()
     # With nothing to protect yet, the first stage is plain training of the whole network.
     candidate = sleep(network, lessons, options, run.part(0, 0.9))
-    if len(lessons.labels.unique()) < 2:
-        return candidate
-    night = Night(cortex_of(candidate.network, run.device), lessons, options, run.part(0.9, 1))
-    return replace(candidate, memory=night.remember(night.new_ripples(night.run)).stored())
+    return (
+        _with_memory(candidate, lessons, options, run.part(0.9, 1)) if len(lessons.labels.unique()) > 1 else candidate
+    )
+
+
+def _with_memory(candidate: Candidate, lessons: Lessons, options: AnySwrlOptions, run: Run) -> Candidate:
+    night = Night(cortex_of(candidate.network, run.device), lessons, options, run)
+    if again := candidate.without_shortcut:
+        candidate = replace(candidate, without_shortcut=lambda: _with_memory(again(), lessons, options, run))
+    return replace(candidate, memory=night.remember(night.new_ripples(run)).stored())
 
 
 class Night:
