@@ -21,7 +21,12 @@ class Service:
         self.settings = settings
         self.hardware = Hardware(settings.device, settings.threads)
         self.store = Store(settings)
-        self.registry = Registry(self.store, self.hardware, capacity=settings.max_loaded_classifiers)
+        self.registry = Registry(
+            self.store,
+            self.hardware,
+            capacity=settings.max_loaded_classifiers,
+            most_networks=settings.max_loaded_networks,
+        )
         self._default_encoder: Encoder | None = None  # held so that it stays compiled for new classifiers
 
     def start(self) -> None:

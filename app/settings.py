@@ -44,6 +44,7 @@ class Settings(BaseSettings):
     max_label_characters: PositiveInt = 200
     max_captures: PositiveInt = 5000
     max_loaded_classifiers: PositiveInt = 16
+    max_loaded_networks: PositiveInt = 8
 
     templates_per_label: int = Field(default=500, ge=200)
     keep_versions: int = Field(default=5, ge=2)

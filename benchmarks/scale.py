@@ -25,6 +25,7 @@ from benchmarks.timing import median_ms, milliseconds, sender, throughput
 
 WIDTH = 1536  # of the default backbone's templates
 PER_LABEL = 20
+REFIT_SECONDS = 15
 SLEPT = 50
 
 
@@ -80,7 +81,7 @@ def sized(server: Server, data: Path, seed: int, *, label_count: int) -> Figures
     time.sleep(5)  # the worker starts
     figures |= {"predict, median ms": median_ms(predict, images), "a second": throughput(predict, images)[0]}
     figures["teach, median ms"] = median_ms(sender(server.http, f"/v1{classifier.path}/samples", label="new"), images)
-    server.call("GET", f"{classifier.path}/insight")  # waits for the refit
+    time.sleep(REFIT_SECONDS)
     figures["peak MB"] = peak_megabytes(server.process.pid)
     figures |= {f"{name}, ms": milliseconds(work) for name, work in features(classifier, images[0]).items()}
     server.call("DELETE", classifier.path)

@@ -56,6 +56,7 @@ def dino(tmp_path_factory):
 
 def test_a_cpu_gives_the_same_close_template_alone_in_bulk_and_from_its_compiled_copy(dino, monkeypatch):
     from app.encoding.cpu import CpuRuntime, trial_images
+    from benchmarks.server import wait_for
 
     images, hardware = trial_images(112), Hardware("cpu", 2)
     images += [np.ascontiguousarray(image[::-1]) for image in images]
@@ -65,7 +66,10 @@ def test_a_cpu_gives_the_same_close_template_alone_in_bulk_and_from_its_compiled
     assert torch.cosine_similarity(together[:, 0], exact[:, 0]).min() > 0.99
 
     monkeypatch.setattr(type(dino), "load_network", None)
+    monkeypatch.setattr(CpuRuntime, "_widened_at", -1e9)
     again = CpuRuntime(dino, hardware)
+    again(sources[:1])
+    wait_for(lambda: again._wide or not again._may_widen)
     assert torch.equal(torch.cat([again([source]) for source in sources]), together)
 
 
@@ -86,10 +90,32 @@ def test_a_compiled_copy_that_is_damaged_outdated_or_unneeded_is_not_used(tmp_pa
     from app.store.blobs import Blobs
 
     blobs = Blobs(tmp_path)
-    kept, dropped, damaged = (blobs.compiled(name) for name in "abc")
+    kept, dropped, damaged = (blobs.compiled("classifiers/x", name) for name in "abc")
     for copy in (kept, dropped, damaged):
         copy.write("recipe", b"model")
     (file := tmp_path / damaged.key).write_bytes(file.read_bytes()[:-1])
     blobs.trim_cache({"one": "a", "other": "c"})
     assert [copy.read("recipe") for copy in (kept, dropped, damaged)] == [b"model", None, None]
     assert kept.read("another recipe") is None
+
+
+def test_networks_past_the_limit_are_unloaded_and_come_back_with_the_same_answers(tmp_path):
+    from app.operations.classifiers import Choices, create_classifier
+    from app.service import Service
+    from app.settings import Settings
+    from tests.checks import predict_in, teach_in
+    from tests.pictures import shapes
+
+    tiny("resnet").backbone.model.save_pretrained(folder := tmp_path / "resnet")
+    (folder / "preprocessor_config.json").write_text('{"image_mean": [0, 0, 0], "image_std": [1, 1, 1]}')
+    service = Service(Settings(data_dir=tmp_path / "data", device="cpu", max_loaded_networks=1))
+    choices = {"light": ("pixels", 32), "a": (folder, 32), "twin": (folder, 32), "b": (folder, 64)}
+    loaded, answers = [], {}
+    for name, (backbone, size) in choices.items():
+        create_classifier(service, name, Choices(backbone=str(backbone), input_size=size))
+        teach_in(service, shapes(2), name)
+        answers[name] = predict_in(service, shapes(1), name)[0].neighbors[0].sample_id
+        loaded.append(len(service.registry._served))
+    assert loaded == [1, 2, 3, 2]
+    assert {name: predict_in(service, shapes(1), name)[0].neighbors[0].sample_id for name in choices} == answers
+    service.store.close()

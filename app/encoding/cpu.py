@@ -1,10 +1,14 @@
 """A network compiled by OpenVINO for this CPU. One image makes one run, so no image affects another."""
 
 import io
+import math
+import threading
+import time
 import warnings
+import weakref
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import openvino
@@ -20,6 +24,8 @@ from app.learning.precision import has_fast_bfloat16, integer_weight_bits
 
 INTEGER_SIMILARITY = 0.99
 MOST_THREADS_AN_IMAGE = 4
+MOST_WIDENED = 2
+WIDENING_PAUSE_SECONDS = 10
 CORE = openvino.Core()
 
 
@@ -41,27 +47,47 @@ class Compiled:
 
 
 class CpuRuntime:
-    """Each core takes an image of its own, but an image that is alone gets several."""
+    """Each core takes an image of its own, but an image that is alone gets several.
+
+    That takes a second copy of the model, which only the last few runtimes to ask for one have.
+    """
+
+    _widened: ClassVar[list[weakref.ref["CpuRuntime"]]] = []
+    _widened_at: ClassVar[float] = -math.inf
 
     def __init__(self, files: VersionFiles, hardware: Hardware) -> None:
-        self._hardware, images = hardware, trial_images(files.description["input_size"])
+        self._files, self._hardware, images = files, hardware, trial_images(files.description["input_size"])
         with MODEL_LOCK:
             if (model := files.compiled.read(_recipe())) is None:
                 files.compiled.write(_recipe(), model := _compile(files.load_network, images))
-            self._narrow = self._wide = Compiled(model, streams=hardware.threads, threads=1)
+            self._narrow = Compiled(model, streams=hardware.threads, threads=1)
             # OpenVINO's bindings set themselves up in their first call, which can deadlock if two threads make it.
-            expected = self._narrow(images[0])
-        if hardware.threads > 1 and files.manifest["kind"] == "pretrained":
-            wide = Compiled(model, streams=1, threads=min(hardware.threads, MOST_THREADS_AN_IMAGE))
-            if np.array_equal(wide(images[0]), expected):  # or an answer would depend on what else is in flight
-                self._wide = wide
+            self._trial = images[0], self._narrow(images[0])
+        self._wide: Compiled | None = None
+        self._may_widen = hardware.threads > 1 and files.is_pretrained
 
     def __call__(self, images: Sequence[Callable[[], Pixels]]) -> Tensor:
         def encode(image: Callable[[], Pixels]) -> np.ndarray:
             pixels = image()
-            return (self._wide if len(images) == 1 and self._hardware.has_one_task else self._narrow)(pixels)
+            if len(images) > 1 or not self._hardware.has_one_task:
+                return self._narrow(pixels)
+            if self._may_widen and not self._wide and time.monotonic() - self._widened_at > WIDENING_PAUSE_SECONDS:
+                CpuRuntime._widened_at = time.monotonic()
+                threading.Thread(target=self._widen).start()
+            return (self._wide or self._narrow)(pixels)
 
         return torch.from_numpy(np.concatenate(self._hardware.map(encode, images)))
+
+    def _widen(self) -> None:
+        model, (image, expected) = self._files.compiled.read(_recipe()), self._trial
+        wide = model and Compiled(model, streams=1, threads=min(self._hardware.threads, MOST_THREADS_AN_IMAGE))
+        if not wide or not np.array_equal(wide(image), expected):  # an answer would depend on what else is in flight
+            self._may_widen = False
+            return
+        self._wide = wide
+        self._widened.append(weakref.ref(self))
+        if len(self._widened) > MOST_WIDENED and (oldest := self._widened.pop(0)()):
+            oldest._wide = None
 
 
 def trial_images(size: int) -> list[Pixels]:

@@ -46,6 +46,10 @@ class VersionFiles:
     def description(self) -> dict[str, Any]:
         return self.manifest["network"]
 
+    @property
+    def is_pretrained(self) -> bool:
+        return self.manifest["kind"] == PretrainedNetwork.kind
+
     def load_network(self) -> Network:
         kind = next(kind for kind in KINDS if kind.kind == self.manifest["kind"])
         with MODEL_LOCK:
@@ -95,4 +99,4 @@ def read_version(blobs: Blobs, key: str, manifest_sha256: str) -> VersionFiles:
     manifest = json.loads((folder / MANIFEST).read_bytes())
     if manifest["format"] > FORMAT:
         raise Unavailable(f"The version in {key} was written by a newer release. Upgrade Nightschool.")
-    return VersionFiles(key, folder, manifest_sha256, manifest, blobs.compiled(manifest_sha256))
+    return VersionFiles(key, folder, manifest_sha256, manifest, blobs.compiled(key, manifest_sha256))

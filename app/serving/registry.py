@@ -29,8 +29,9 @@ log = logging.getLogger(__name__)
 class Registry:
     """A swap replaces one entry, after the new version is loaded, checked and warm. Requests keep the one they took."""
 
-    def __init__(self, store: Store, hardware: Hardware, *, capacity: int) -> None:
-        self._store, self._hardware, self._capacity = store, hardware, capacity
+    def __init__(self, store: Store, hardware: Hardware, *, capacity: int, most_networks: int) -> None:
+        self._store, self._hardware = store, hardware
+        self._capacity, self._most_networks = capacity, most_networks
         self._served: OrderedDict[str, Served] = OrderedDict()  # by classifier id, least recently used first
         self._encoders: WeakValueDictionary[str, Encoder] = WeakValueDictionary()  # by folder, so version 0 is shared
         self._swap_locks: defaultdict[str, threading.RLock] = defaultdict(threading.RLock)
@@ -91,8 +92,17 @@ class Registry:
     def install(self, served: Served) -> None:
         with self._lock:
             self._served[served.version.classifier_id] = served
+            self._served.move_to_end(served.version.classifier_id)
             while len(self._served) > self._capacity:
                 self._served.popitem(last=False)
+            for network in self._networks()[: -self._most_networks]:
+                for classifier_id in [id for id, own in self._served.items() if own.encoder is network]:
+                    del self._served[classifier_id]
+
+    def _networks(self) -> list[Encoder]:
+        """Return the encoders that take much memory, least recently used first."""
+        used = (own.encoder for own in reversed(self._served.values()) if own.encoder.files.is_pretrained)
+        return list(dict.fromkeys(used))[::-1]
 
     def _load_active(self, classifier_id: str) -> Served:
         def load(version: Row) -> Served:
@@ -160,6 +170,8 @@ class Registry:
             rows = connection.execute(sa.select(classifiers).order_by(classifiers.c.id.desc()).limit(self._capacity))
             newest = rows.all()
         for classifier in newest:
+            if len(self._networks()) == self._most_networks:
+                break
             try:
                 self.get(classifier)
             except NightschoolError as error:

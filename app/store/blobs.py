@@ -70,8 +70,10 @@ class Blobs:
     def local_folder(self, key: str) -> Path:
         return self._local.root / key
 
-    def compiled(self, manifest_sha256: str) -> CompiledCopy:
-        return CompiledCopy(self._machine, COMPILED + manifest_sha256)
+    def compiled(self, key: str, manifest_sha256: str) -> CompiledCopy:
+        return CompiledCopy(
+            self._machine, COMPILED + (BASES if key.startswith(BASES) else CLASSIFIERS) + manifest_sha256
+        )
 
     def put_version(self, key: str, files: Collection[Path]) -> None:
         """The manifest goes last, so a version that has one is whole."""
@@ -98,7 +100,9 @@ class Blobs:
         """Drop this machine's copies of versions other than those `kept`: manifests' checksums by key."""
         needed = set(kept.values())
         # A copy that is still being written has a suffix.
-        self._machine.delete([key for key, _ in self._machine.list(COMPILED) if Path(key).stem not in needed])
+        self._machine.delete(
+            [key for key, _ in self._machine.list(COMPILED + CLASSIFIERS) if Path(key).stem not in needed]
+        )
         if self._local is not self.files:
             for key, written in list(self._local.list(CLASSIFIERS)):
                 if (folder := key.rpartition("/")[0]) not in kept and time.time() - written > UNPUBLISHED_SECONDS:
