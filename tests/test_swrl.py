@@ -43,14 +43,13 @@ def test_the_protected_basis_is_the_smallest_that_holds_the_energy(seed, columns
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_projected_training_keeps_old_outputs_and_learns_new_ones(backbone):
     moves = {}
-    for energy in (0, 0.999):
+    for energy in (0, 0.9999):
         cortex, hidden = observed(backbone, 2)
         old, new = hidden[:1], torch.randn(hidden[:1].shape, generator=seeded()).abs()
         before = cortex.encode(torch.cat([old, new]))
         aim = torch.randn(before.shape[1], generator=seeded())
-        use = measure_use(
-            cortex, old.repeat_interleave(8, dim=0), lambda mu, _, aim=aim: (mu @ aim).mean(), seeded(), literal=False
-        )
+        copies = old.repeat_interleave(512, dim=0)  # positions are drawn at random, and the faintest must be among them
+        use = measure_use(cortex, copies, lambda mu, _, aim=aim: (mu @ aim).mean(), seeded(), literal=False)
         bases = {name: protected_basis(leading_directions(own, seeded()), energy) for name, own in use.items()}
         weights = [layer.weight.requires_grad_() for layer in cortex.layers.values()]
 
@@ -66,8 +65,8 @@ def test_projected_training_keeps_old_outputs_and_learns_new_ones(backbone):
             after_step=projector(cortex, bases),
         )
         moves[energy] = (cortex.encode(torch.cat([old, new])) - before).norm(dim=1)
-    assert moves[0.999][0] < moves[0][0] / 5
-    assert moves[0.999][1] > moves[0][1] / 4
+    assert moves[0.9999][0] < moves[0][0] / 5
+    assert moves[0.9999][1] > moves[0][1] / 4
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
