@@ -3,6 +3,7 @@
 A name may also be the path of your own zip or folder of `train/<label>/<file>` and `test/<label>/<file>`.
 """
 
+import argparse
 import statistics
 import time
 from collections.abc import Callable
@@ -71,7 +72,7 @@ STREAMS: dict[str, Stream] = {
 }
 
 
-def live(stream: Stream, server: Server, data: Path, seed: int) -> Figures:
+def live(stream: Stream, server: Server, data: Path, seed: int, *, peers: bool) -> Figures:
     """Each night is tested on the labels taught so far. New labels are also put to a twin that never sleeps."""
     days, test = stream(data, seed)
     classifier, twin = server.create(), server.create()
@@ -98,7 +99,7 @@ def live(stream: Stream, server: Server, data: Path, seed: int) -> Figures:
         log.info("%s went from %.1f to %.1f on test", classifier.name, before, after)
     for own in (classifier, twin):
         server.call("DELETE", own.path)
-    return peer_accuracies(taught, test) | {
+    return (peer_accuracies(taught, test) if peers else {}) | {
         "last evening": before,
         "last morning": after,
         "worst night": min(changes),
@@ -112,7 +113,11 @@ def live(stream: Stream, server: Server, data: Path, seed: int) -> Figures:
     }
 
 
+def more_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--peers", action=argparse.BooleanOptionalAction, default=True, help="measure the peers too")
+
+
 if __name__ == "__main__":
-    arguments = parse_arguments(__doc__, list(STREAMS))
-    streams = {name: partial(live, STREAMS.get(name) or dealt(name)) for name in arguments.names}
+    arguments = parse_arguments(__doc__, list(STREAMS), more=more_arguments)
+    streams = {name: partial(live, STREAMS.get(name) or dealt(name), peers=arguments.peers) for name in arguments.names}
     print_table("Stream", run_all(streams, arguments))

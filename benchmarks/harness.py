@@ -30,6 +30,7 @@ def parse_arguments(
     parser.add_argument("--data", type=Path, required=True, help="the folder of image sets")
     parser.add_argument("--seeds", type=int, default=seeds)
     parser.add_argument("--servers", type=int, default=1, help="runs at a time; above 1, timings mean nothing")
+    parser.add_argument("--time-budget", type=float, metavar="SECONDS", help="limit each night's training")
     parser.add_argument("--verbose", action="store_true", help="also log each night's training and gate")
     more(parser)
     arguments = parser.parse_args()
@@ -59,6 +60,7 @@ def run_all(
 
     with ExitStack() as stack, ThreadPoolExecutor(arguments.servers) as pool:
         for server in pool.map(lambda _: stack.enter_context(running(**environment)), range(arguments.servers)):
+            server.time_budget_seconds = arguments.time_budget
             idle.put(server)
         runs = {
             (name, seed): pool.submit(run, name, seed) for name in arguments.names for seed in range(arguments.seeds)

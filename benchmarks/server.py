@@ -43,6 +43,8 @@ def wait_for(condition: Callable[[], Found], seconds: float = 120) -> Found:
 
 
 class Server:
+    time_budget_seconds: float | None = None  # of the nights that its classifiers start
+
     def __init__(self, folder: Path, **environment: str) -> None:
         self.port, self.command = free_port(), [sys.executable, "-X", "faulthandler", "-m", "app"]
         self.workers: list[subprocess.Popen[bytes]] = []
@@ -167,6 +169,7 @@ class Classifier:
         return percent_right(self.guesses(samples), samples)
 
     def start_night(self, **request: object) -> str:
+        request = {"time_budget_seconds": self.server.time_budget_seconds} | request
         return self.server.call("POST", f"/admin{self.path}/nights", json=request)["id"]
 
     def finish_night(self, night_id: str, *, timeout_seconds: float = 7200) -> dict[str, Any]:
