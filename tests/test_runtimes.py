@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from app.encoding import gpu
 from app.encoding.hardware import Hardware
 from app.learning.integers import IntegerLinear
+from app.learning.precision import integer_weight_bits
 from tests.test_methods import DEVICES, pictures, tiny
 
 
@@ -73,6 +74,21 @@ def test_a_cpu_gives_the_same_close_template_alone_in_bulk_and_from_its_compiled
     assert torch.equal(torch.cat([again([source]) for source in sources]), together)
 
 
+def test_an_encoder_gives_out_the_weights_that_it_computes_with(dino):
+    from app.encoding.cpu import trial_images
+    from app.encoding.encoder import Encoder
+
+    Encoder(dino, hardware := Hardware("cpu", 1))  # so that the next one reads a compiled copy
+    encoder, images = Encoder(dino, hardware), trial_images(112)
+    assert encoder._runtime.weight_bits == integer_weight_bits()
+    served = encoder._runtime([image.copy for image in images])[:, 0]
+    given, stored = (
+        (network(torch.from_numpy(np.stack(images)))[:, 0] - served).norm()
+        for network in (encoder.as_served(dino.load_network()), dino.load_network())
+    )
+    assert given < stored if integer_weight_bits() else given == stored
+
+
 def test_integers_are_given_up_where_they_would_change_templates(monkeypatch):
     from app.encoding import cpu
 
@@ -84,6 +100,7 @@ def test_integers_are_given_up_where_they_would_change_templates(monkeypatch):
         compiled = cpu.Compiled(cpu._compile(lambda: tiny("dinov2"), images), streams=1, threads=1)
         found = torch.from_numpy(np.concatenate([compiled(image) for image in images]))[:, 0]
         assert (torch.cosine_similarity(found, exact).min() > 0.999) == is_close
+        assert compiled.uses_integers != is_close
 
 
 def test_a_compiled_copy_that_is_damaged_outdated_or_unneeded_is_not_used(tmp_path):

@@ -26,6 +26,7 @@ INTEGER_SIMILARITY = 0.99
 MOST_THREADS_AN_IMAGE = 4
 MOST_WIDENED = 2
 WIDENING_PAUSE_SECONDS = 10
+INTEGER_OUTPUT = "from_integers"  # the output's name is how a compiled copy says what it is
 CORE = openvino.Core()
 
 
@@ -34,6 +35,7 @@ class Compiled:
 
     def __init__(self, model: bytes, *, streams: int, threads: int) -> None:
         self._model = CORE.import_model(io.BytesIO(model), "CPU", _options(streams, threads))
+        self.uses_integers = INTEGER_OUTPUT in self._model.output().names
         self._idle: list[Any] = []  # a request holds a run's buffers
 
     def __call__(self, image: Pixels) -> np.ndarray:
@@ -63,6 +65,7 @@ class CpuRuntime:
             self._narrow = Compiled(model, streams=hardware.threads, threads=1)
             # OpenVINO's bindings set themselves up in their first call, which can deadlock if two threads make it.
             self._trial = images[0], self._narrow(images[0])
+        self.weight_bits = integer_weight_bits() if self._narrow.uses_integers else None
         self._wide: Compiled | None = None
         self._may_widen = hardware.threads > 1 and files.is_pretrained
 
@@ -103,18 +106,19 @@ def _compile(load_network: Callable[[], Network], images: list[Pixels]) -> bytes
     with torch.no_grad():
         exact = network(torch.from_numpy(np.stack(images)))[:, 0]
     if (bits := integer_weight_bits()) and use_integers(network, bits):
-        model = _convert(network)
+        model = _convert(network, INTEGER_OUTPUT)
         found = torch.from_numpy(np.concatenate(list(map(Compiled(model, streams=1, threads=1), images))))
         if torch.cosine_similarity(found[:, 0], exact).min() >= INTEGER_SIMILARITY:
             return model
         network = load_network()
-    return _convert(network)
+    return _convert(network, "from_floats")
 
 
-def _convert(network: Network) -> bytes:
+def _convert(network: Network, output_name: str) -> bytes:
     example = torch.zeros(1, network.input_size, network.input_size, 3, dtype=torch.uint8)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():  # tracing warns of every fixed shape
         model = openvino.convert_model(network, example_input=example, input=[tuple(example.shape)])
+    model.output().set_names({output_name})
     return CORE.compile_model(model, "CPU", _options(1, 1)).export_model().getvalue()
 
 
@@ -129,4 +133,4 @@ def _options(streams: int, threads: int) -> dict[str, object]:
 
 def _recipe() -> str:
     """Name everything that a compiled model depends on, besides its version."""
-    return repr((version("nightschool"), openvino.__version__, dict(torch.cpu.get_capabilities())))
+    return repr((version("nightschool"), INTEGER_OUTPUT, openvino.__version__, dict(torch.cpu.get_capabilities())))

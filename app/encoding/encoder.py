@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -12,11 +13,17 @@ from app.encoding.decode import Pixels, Upload, decode
 from app.encoding.gpu import GpuRuntime
 from app.encoding.hardware import Hardware
 from app.encoding.version_files import VersionFiles, probe_image
+from app.learning.integers import round_weights
+from app.learning.network import Network
 
 STORED_DTYPE = "<f2"
 
-# Decodes and encodes at least one image into float32 templates [images, 2, width], on the CPU.
-Runtime = Callable[[Sequence[Callable[[], Pixels]]], Tensor]
+
+class Runtime(Protocol):
+    weight_bits: int | None  # if it computes in integers
+
+    def __call__(self, images: Sequence[Callable[[], Pixels]]) -> Tensor:
+        """Decode and encode at least one image into float32 templates [images, 2, width], on the CPU."""
 
 
 class Encoder:
@@ -31,6 +38,12 @@ class Encoder:
     def encode(self, uploads: Sequence[Upload], crop: Crop | None) -> Tensor:
         """Return float16 templates [uploads, 2, width]: rounded as stored, so that a restart changes nothing."""
         return self._runtime([partial(decode, upload, self.input_size, crop) for upload in uploads]).half()
+
+    def as_served(self, network: Network) -> Network:
+        """Round the weights of this version's network in place, as this encoder has."""
+        if bits := self._runtime.weight_bits:
+            round_weights(network, bits)
+        return network
 
 
 def _compile(files: VersionFiles, hardware: Hardware) -> Runtime:

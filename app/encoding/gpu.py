@@ -23,6 +23,8 @@ _turn = threading.Lock()  # for all networks, since capturing a graph needs the 
 class GpuRuntime:
     """Whichever request has the turn encodes the images of all that wait."""
 
+    weight_bits: int | None = None
+
     def __init__(self, network: Network, hardware: Hardware) -> None:
         self._hardware = hardware
         self._waiting: deque[tuple[Pixels, Future[Tensor]]] = deque()

@@ -41,16 +41,32 @@ class IntegerLinear(nn.Module):
         return outputs if self.bias is None else outputs + self.bias
 
 
-def use_integers(network: Network, weight_bits: int) -> bool:
-    """Change a transformer in place, and tell whether the network is one.
+def _roundable(network: Network) -> list[tuple[nn.Module, str, nn.Linear]]:
+    """Return a transformer's linear layers, each with its block and its name there.
 
     The first block's MLP stays in floats. A few of its inputs dwarf the rest on a flat background, and rounding them
     there moves a drawing's template further than another drawing would.
     """
     if not (isinstance(network, PretrainedNetwork) and isinstance(network.backbone, Transformer)):
-        return False
-    for depth, block in enumerate(network.backbone.blocks):
-        for name, module in list(block.named_modules()):
-            if isinstance(module, nn.Linear) and (depth or name.startswith("attention")):
-                block.set_submodule(name, IntegerLinear(module, weight_bits))
-    return True
+        return []
+    return [
+        (block, name, module)
+        for depth, block in enumerate(network.backbone.blocks)
+        for name, module in block.named_modules()
+        if isinstance(module, nn.Linear) and (depth or name.startswith("attention"))
+    ]
+
+
+def use_integers(network: Network, weight_bits: int) -> bool:
+    """Change a transformer in place, and tell whether the network is one."""
+    layers = _roundable(network)
+    for block, name, linear in layers:
+        block.set_submodule(name, IntegerLinear(linear, weight_bits))
+    return bool(layers)
+
+
+def round_weights(network: Network, weight_bits: int) -> None:
+    """Give a network the weights of `use_integers`, but leave it computing in floats."""
+    for _, _, linear in _roundable(network):
+        rounded = IntegerLinear(linear, weight_bits)
+        linear.weight.detach().copy_((rounded.weight * rounded.steps)[..., 0, 0])

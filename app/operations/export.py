@@ -41,6 +41,6 @@ def export_version(service: Service, name: str, number: int) -> bytes:
         "input_size": network.input_size,
         "crop": version.crop or [0, 0, 1, 1],
     }
-    portable = Portable(network, taught.adapter, taught.calibration, mu, labels, fresh)
+    portable = Portable(served.encoder.as_served(network), taught.adapter, taught.calibration, mu, labels, fresh)
     with MODEL_LOCK:
         return portable.as_onnx({"nightschool": json.dumps(metadata)})
