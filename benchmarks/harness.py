@@ -29,6 +29,7 @@ def parse_arguments(
     parser.add_argument("names", nargs="*", help=f"what to run; by default all of: {', '.join(names)}")
     parser.add_argument("--data", type=Path, required=True, help="the folder of image sets")
     parser.add_argument("--seeds", type=int, default=seeds)
+    parser.add_argument("--first-seed", type=int, default=0, help="to add seeds to an earlier run")
     parser.add_argument("--servers", type=int, default=1, help="runs at a time; above 1, timings mean nothing")
     parser.add_argument("--time-budget", type=float, metavar="SECONDS", help="limit each night's training")
     parser.add_argument("--verbose", action="store_true", help="also log each night's training and gate")
@@ -62,10 +63,9 @@ def run_all(
         for server in pool.map(lambda _: stack.enter_context(running(**environment)), range(arguments.servers)):
             server.time_budget_seconds = arguments.time_budget
             idle.put(server)
-        runs = {
-            (name, seed): pool.submit(run, name, seed) for name in arguments.names for seed in range(arguments.seeds)
-        }
-        results = {name: [runs[name, seed].result() for seed in range(arguments.seeds)] for name in arguments.names}
+        seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
+        runs = {name: [pool.submit(run, name, seed) for seed in seeds] for name in arguments.names}
+        results = {name: [future.result() for future in own] for name, own in runs.items()}
     return {name: {key: statistics.mean(run[key] for run in own) for key in own[0]} for name, own in results.items()}
 
 
