@@ -5,6 +5,7 @@ With domains, each is a night. Otherwise the labels are dealt out over the night
 """
 
 import argparse
+import json
 import time
 from functools import partial
 from pathlib import Path
@@ -12,9 +13,9 @@ from statistics import mean
 from typing import Any
 
 from benchmarks.harness import Figures, parse_arguments, print_table, run_all
-from benchmarks.image_sets import by_domain, by_label, load
+from benchmarks.image_sets import Sample, by_domain, by_label, load, omniglot, shots
 from benchmarks.metrics import hits
-from benchmarks.server import Server, log
+from benchmarks.server import REFIT_SECONDS, Server, log
 
 PLAIN = {"preview": False, "integration": "none", "ripples_in_drift": False}
 VARIANTS: dict[str, dict[str, Any]] = {  # what each asks of its nights
@@ -32,43 +33,55 @@ VARIANTS: dict[str, dict[str, Any]] = {  # what each asks of its nights
 }
 
 
+def splits(path: Path, seed: int, arguments: argparse.Namespace) -> tuple[list[Sample], list[Sample]]:
+    if path.name == "omniglot.npz":
+        drawings = omniglot(path, 50, seed)
+        train = shots(drawings, arguments.per_label or 10, seed)
+        return train, sorted(set(drawings) - set(train))
+    return load(path, "train", per_label=arguments.per_label), load(path, "test", per_label=arguments.test_per_label)
+
+
 def live(server: Server, data: Path, seed: int, *, file: str, variant: str, arguments: argparse.Namespace) -> Figures:
-    train, test = (load(data / file, split, per_label=arguments.per_label) for split in ("train", "test"))
+    train, test = splits(data / file, seed, arguments)
     has_domains = len({sample.domain for sample in train}) > 1
     days = by_domain(train) if has_domains else by_label(train, arguments.nights, seed)
     labels = [sorted({sample.label for sample in day}) for day in days]
     tests = by_domain(test) if has_domains else [[s for s in test if s.label in own] for own in labels]
+    tracked = [shots(own, arguments.tracked, seed) if arguments.tracked else own for own in tests]
     classifier = server.create(
         backbone=arguments.backbone,
         input_size=arguments.input_size,
         keep_images=arguments.keep_images or variant == "sleep",
     )
+
+    def scores(sets: list[list[Sample]]) -> list[float]:
+        time.sleep(REFIT_SECONDS)
+        queries = [{"labels": own} if arguments.tasks else {} for own in labels]
+        return [100 * hits(classifier.predict(s, **q), s).mean() for s, q in zip(sets, queries, strict=False)]
+
     sleeping = {"never-slept": [], "first-night-only": [0], "all-at-once": [len(days) - 1]}.get(
         variant, range(len(days))
     )
+    request = {"method": "swrl", "seed": seed} | VARIANTS[variant]
+    request["options"] = arguments.options | request.get("options", {})
     history: list[list[float]] = []  # after each night, the accuracy on each day so far
     seconds, promoted = [], 0
     for number, day in enumerate(days):
         classifier.teach(day)
         if number in sleeping:
-            started, request = time.monotonic(), {"method": "swrl", "seed": seed} | VARIANTS[variant]
+            started = time.monotonic()
             promoted += classifier.night(**request)["state"] == "promoted"
             seconds.append(time.monotonic() - started)
-        queries = [{"labels": own} if arguments.tasks else {} for own in labels]
-        history.append(
-            [
-                100 * hits(classifier.settled(t, **q), t).mean()
-                for t, q in zip(tests[: number + 1], queries, strict=False)
-            ]
-        )
+        history.append(scores(tracked[: number + 1]))
         log.info("%s scores %s", classifier.name, " ".join(f"{accuracy:.1f}" for accuracy in history[-1]))
+    last, earlier = history[-1], range(max(1, len(days) - 1))
+    final = scores(tests) if arguments.tracked else last
     server.call("DELETE", classifier.path)
-    final, earlier = history[-1], range(max(1, len(days) - 1))
     return {
         "top-1": sum(accuracy * len(own) for accuracy, own in zip(final, tests, strict=True)) / sum(map(len, tests)),
         "average accuracy": mean(final),
-        "backward transfer": mean(final[day] - history[day][day] for day in earlier),
-        "forgetting": mean(max(after[day] for after in history[day:]) - final[day] for day in earlier),
+        "backward transfer": mean(last[day] - history[day][day] for day in earlier),
+        "forgetting": mean(max(after[day] for after in history[day:]) - last[day] for day in earlier),
         "promoted": promoted,
         "seconds a later night": mean(seconds[1:] or [0]),
     }
@@ -81,7 +94,10 @@ def more_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--keep-images", action="store_true", help="to encode templates again; training reads none")
     parser.add_argument("--backbone")
     parser.add_argument("--input-size", type=int)
-    parser.add_argument("--per-label", type=int, help="cut an npz to its first images of each label")
+    parser.add_argument("--per-label", type=int, help="cut an npz to its first training images of each label")
+    parser.add_argument("--test-per-label", type=int, help="and its test images")
+    parser.add_argument("--tracked", type=int, help="test images a label for backward transfer and forgetting")
+    parser.add_argument("--options", type=json.loads, default={}, help="of every night, as JSON")
 
 
 if __name__ == "__main__":
