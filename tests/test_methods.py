@@ -9,7 +9,7 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.learning.backbones import Dinov2, ResNet, Vit
+from app.learning.backbones import Dinov2, ResNet, Vit, load_backbone
 from app.learning.pretrained import PretrainedNetwork
 from app.learning.recipes import SleepOptions
 from tests.pictures import drawing
@@ -173,3 +173,15 @@ def test_views_never_mirror_and_no_augmentation_changes_nothing(seed):
 def test_the_margin_loss_is_the_papers():
     mu, labels = torch.tensor([[0.0], [1.0], [3.0]]), torch.tensor([0, 0, 1])
     assert margin_loss(mu, labels, margin=5) == pytest.approx((1 + 0 + (5 - 4)) / 3)
+
+
+@pytest.mark.parametrize(("side", "is_changed"), [(7, False), (8, True), (11, True), (12, False), (16, False)])
+def test_dinov2_reads_small_grids_from_the_positions_of_its_local_crops(side, is_changed, tmp_path):
+    backbone = Dinov2(transformers.Dinov2Model(transformers.Dinov2Config(**TINY | {"image_size": 37 * 8}))).eval()
+    local, pixels = torch.zeros(1, 3, 56, 56), torch.zeros(1, 3, 8 * side, 8 * side)
+    before = backbone.stem(local), backbone.stem(pixels)
+    backbone.fit_size(8 * side)
+    backbone.model.save_pretrained(tmp_path)
+    backbone = load_backbone(tmp_path)
+    assert torch.equal(backbone.stem(local), before[0])
+    assert torch.equal(backbone.stem(pixels), before[1]) != is_changed

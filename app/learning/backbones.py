@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from app.errors import BadInput
 
+LOCAL_CROP_SIDE, GLOBAL_CROP_SIDE = 7, 16  # in patches: the two grids that DINOv2 was pretrained on
+
 
 class Backbone(nn.Module, ABC):
     stride: int  # input sizes are multiples of this
@@ -31,6 +33,9 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def pool(self, hidden: Tensor) -> list[Tensor]:
         """Summarise a block's output as parts of shape [batch, channels]."""
+
+    def fit_size(self, size: int) -> None:
+        """Prepare published weights for inputs of at most this size."""
 
     def use_plain_attention(self) -> None:
         """On a CPU, fused attention's backward pass alone takes a third of a training step."""
@@ -70,6 +75,18 @@ class Dinov2(Transformer):
 
     def stem(self, pixels: Tensor) -> Tensor:
         return self.model.embeddings(pixels)
+
+    def fit_size(self, size: int) -> None:
+        """Keep only the positions of the local crops, for a size that is nearer to theirs.
+
+        The published table is jagged between the points that pretraining read, and other small grids fall between them.
+        """
+        embeddings, local = self.model.embeddings, LOCAL_CROP_SIDE * self.stride
+        if local < self.model.config.image_size and 2 * (size // self.stride) < LOCAL_CROP_SIDE + GLOBAL_CROP_SIDE:
+            tokens = embeddings.position_embeddings[:, : 1 + LOCAL_CROP_SIDE**2]
+            table = embeddings.interpolate_pos_encoding(tokens, local, local)
+            embeddings.position_embeddings = nn.Parameter(table.detach(), requires_grad=False)
+            self.model.config.image_size = local
 
 
 class Vit(Transformer):

@@ -81,6 +81,8 @@ def _train_top(network: PretrainedNetwork, count: int, lessons: Lessons, options
         network.input_size = run.input_size
     elif run.first_night:
         network.input_size = choose_input_size(network, lessons, trials)
+    if run.first_night:
+        backbone.fit_size(network.input_size)
     augmentation = Augmentation()
     if options.augment:
         augmentation = replace(AUGMENTATION, quarter_turns=has_no_upright(network, lessons, trials))
