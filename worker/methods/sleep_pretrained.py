@@ -77,11 +77,12 @@ def sleep_pretrained(network: PretrainedNetwork, lessons: Lessons, options: Slee
 def _train_top(network: PretrainedNetwork, count: int, lessons: Lessons, options: SleepOptions, run: Run) -> Candidate:
     # The network stays in evaluation mode: batches this small would spoil a batch norm's statistics.
     backbone, trials = network.backbone.requires_grad_(False), run.part(0.01, 0.01)
+    evening_size = network.input_size
     if run.input_size is not None:
         network.input_size = run.input_size
     elif run.first_night:
         network.input_size = choose_input_size(network, lessons, trials)
-    if run.first_night:
+    if run.first_night or network.input_size != evening_size:
         backbone.fit_size(network.input_size)
     augmentation = Augmentation()
     if options.augment:
