@@ -281,6 +281,18 @@ def test_swrl_and_sleep_alternate_without_images_and_the_memory_follows_a_rollba
     assert classifier.night(**quick)["report"]["training"]["ripples"] == 13
 
 
+def test_the_gate_sees_forgetting_without_an_old_image(server):
+    classifier = server.create(**DINO, keep_images=False)
+    classifier.teach(letters("OXT", 20))
+    classifier.night(from_scratch=True, options={"effort": 0.02, "ripple_steps": 5})
+    assert summary(classifier)["images_held"] == 0
+    classifier.teach(letters("L", 20))
+    unprotected = {"preview": False, "integration": "none", "ripples_in_drift": False, "top_learning_rate": 3e-3}
+    night = classifier.night(options=unprotected | {"effort": 0.3})
+    assert (night["state"], summary(classifier)["version"]) == ("rejected", 1)
+    assert "forgets labels" in night["reason"]
+
+
 def test_swrl_on_pixels_leaves_dreams_that_sleep_can_use(server):
     classifier, options = server.create(keep_images=False), {"initial_steps": 400, "steps": 250}
     classifier.teach(letters("OXT", 30))
