@@ -7,13 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import asdict
 from datetime import timedelta
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 from alembic import command
 
-from app.encoding.bases import ensure_base
+from app.encoding.bases import _ensure, _key, ensure_base
 from app.errors import NightschoolError, StoreUnavailable
 from app.operations.backup import restore
 from app.operations.classifiers import Choices, create_classifier, summarise
@@ -177,9 +178,13 @@ def test_a_deletion_that_the_storage_missed_is_made_up(tmp_path, monkeypatch):
 def test_version_0_still_gives_the_stored_templates_and_mends_itself(tmp_path, backbone, size, stride, stored):
     """If the first assertion fails, stored versions no longer pass their probes: keep the old features for format 1."""
     with closing(Store(Settings(data_dir=tmp_path))) as store:
-        base = ensure_base(store, backbone, size)
-        assert base.manifest["probe"][::stride] == pytest.approx(stored, abs=2e-3)
-        largest = max(base.folder.iterdir(), key=lambda file: file.stat().st_size)
-        largest.write_bytes(b"?")
-        assert ensure_base(store, backbone, size) == base
-        assert largest.stat().st_size > 1
+        as_released = partial(_ensure, store, backbone, "", size, _key(f"{backbone}\n\n{size}"), fitted=False)
+        released, base = as_released(), ensure_base(store, backbone, size)
+        assert released.manifest["probe"][::stride] == pytest.approx(stored, abs=2e-3)
+        assert (base.manifest["probe"] == released.manifest["probe"]) == (backbone == "pixels")
+        for own in (released, base):
+            largest = max(own.folder.iterdir(), key=lambda file: file.stat().st_size)
+            whole = largest.read_bytes()
+            largest.write_bytes(b"?")
+            assert ensure_base(store, backbone, size) == base
+            assert largest.read_bytes() == whole

@@ -14,7 +14,7 @@ from app.encoding.version_files import MODEL_LOCK, VersionFiles, read_version, w
 from app.errors import BadInput, Damaged, Unavailable
 from app.learning.network import Network
 from app.learning.pixels import RawPixels
-from app.learning.pretrained import PretrainedNetwork
+from app.learning.pretrained import DEFAULT_INPUT_SIZE, PretrainedNetwork
 from app.settings import DEFAULT_BACKBONE, PIXELS_BACKBONE
 from app.store.blobs import BASES, MANIFEST, Blobs, sha256_of
 from app.store.database import Store
@@ -29,11 +29,28 @@ log = logging.getLogger(__name__)
 def ensure_base(store: Store, backbone: str, input_size: int | None) -> VersionFiles:
     """Return version 0 of `pixels`, a checkpoint folder or a hub name, and make whichever of its files are damaged.
 
-    A hub name keeps the revision first fetched.
+    A hub name keeps the revision first fetched. Weights that are fitted to a small size have a key of their own,
+    since a store may hold the unfitted ones for that size, and templates that they made.
     """
-    blobs, is_folder = store.blobs, Path(backbone).is_absolute()
+    is_folder = Path(backbone).is_absolute()
     revision = sha256_of(_complete(Path(backbone), backbone) / "model.safetensors") if is_folder else ""
-    key = BASES + hashlib.sha256(f"{backbone}\n{revision}\n{input_size}".encode()).hexdigest()[:24]
+    name = f"{backbone}\n{revision}\n{input_size}"
+    ensure = partial(_ensure, store, backbone, revision, input_size)
+    if backbone == PIXELS_BACKBONE or (input_size or DEFAULT_INPUT_SIZE) >= DEFAULT_INPUT_SIZE:
+        return ensure(_key(name), fitted=False)
+    if store.blobs.files.get(f"{_key(name)}/{MANIFEST}") is not None:
+        ensure(_key(name), fitted=False)
+    return ensure(_key(f"{name}\nfitted"), fitted=True)
+
+
+def _key(name: str) -> str:
+    return BASES + hashlib.sha256(name.encode()).hexdigest()[:24]
+
+
+def _ensure(
+    store: Store, backbone: str, revision: str, input_size: int | None, key: str, *, fitted: bool
+) -> VersionFiles:
+    blobs, is_folder = store.blobs, bool(revision)
     with store.database.lock(key.replace("/", "-")):
         try:
             return _read(blobs, key)
@@ -46,6 +63,8 @@ def ensure_base(store: Store, backbone: str, input_size: int | None) -> VersionF
             checkpoint = Path(backbone) if is_folder else _complete(_download(backbone), backbone)
             revision = revision or checkpoint.name
             network = _from_checkpoint(checkpoint, backbone, input_size)
+            if fitted:
+                network.backbone.fit_size(network.input_size)
         remove_folder(unfinished := blobs.local_folder(f"{key}.unfinished"))
         try:
             write_version(unfinished, network, {"backbone": backbone, "revision": revision})
@@ -64,7 +83,7 @@ def _read(blobs: Blobs, key: str) -> VersionFiles:
         raise Damaged("The manifest is not JSON.", files=[MANIFEST]) from error
 
 
-def _from_checkpoint(checkpoint: Path, backbone: str, input_size: int | None) -> Network:
+def _from_checkpoint(checkpoint: Path, backbone: str, input_size: int | None) -> PretrainedNetwork:
     try:
         with MODEL_LOCK:
             return PretrainedNetwork.from_checkpoint(checkpoint, input_size)

@@ -67,7 +67,6 @@ class PretrainedNetwork(Network):
         backbone, size = load_backbone(folder), input_size or DEFAULT_INPUT_SIZE
         if size % backbone.stride:
             raise BadInput(f"input_size {size} does not suit this backbone. Use a multiple of {backbone.stride}.")
-        backbone.fit_size(size)
         processor = json.loads((folder / "preprocessor_config.json").read_bytes())
         return cls(backbone, input_size=size, mean=processor["image_mean"], deviation=processor["image_std"]).eval()
 
