@@ -1,6 +1,6 @@
 # For a CPU: docker build -t nightschool .
 # For CUDA:  docker build -t nightschool:cuda --build-arg TORCH_INDEX=https://pypi.org/simple .
-FROM python:3.11-slim-bookworm AS build
+FROM python:3.14-slim-trixie AS build
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ENV PATH=/opt/nightschool/bin:$PATH PIP_NO_CACHE_DIR=1
 WORKDIR /source
@@ -9,7 +9,7 @@ RUN python -m venv /opt/nightschool && pip install --constraint constraints.txt 
 COPY . .
 RUN pip install --constraint constraints.txt '.[cluster]'
 
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 RUN useradd --uid 10001 --create-home nightschool && install -d -o nightschool -m 700 /data
 COPY --from=build /opt/nightschool /opt/nightschool
 ENV PATH=/opt/nightschool/bin:$PATH NIGHTSCHOOL_DATA_DIR=/data NIGHTSCHOOL_HOST=0.0.0.0 NIGHTSCHOOL_PORT=8000

@@ -16,7 +16,7 @@ CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")  # a container's
 
 
 def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     quota, period = CPU_QUOTA.read_text().split() if CPU_QUOTA.is_file() else ("max", "")
     return cores if quota == "max" else min(cores, math.ceil(int(quota) / int(period)))
 
@@ -37,6 +37,7 @@ class Settings(BaseSettings):
     worker_timeout_seconds: PositiveFloat = 60
 
     max_open_requests: PositiveInt | None = None
+    body_timeout_seconds: PositiveFloat = 20
     max_request_images: PositiveInt = 256
     max_request_megabytes: PositiveFloat = 256
     max_image_megabytes: PositiveFloat = 50

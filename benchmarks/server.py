@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx
 
@@ -23,7 +23,6 @@ from benchmarks.image_sets import Sample
 IMAGES_A_REQUEST = 64
 START_SECONDS = 300
 REFIT_SECONDS = 3
-Found = TypeVar("Found")
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +32,7 @@ def free_port() -> int:
         return probe.getsockname()[1]
 
 
-def wait_for(condition: Callable[[], Found], seconds: float = 120) -> Found:
+def wait_for[Found](condition: Callable[[], Found], seconds: float = 120) -> Found:
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > deadline:
@@ -117,7 +116,7 @@ class Server:
             pages.append(self.call("GET", path, params={"limit": 1000, "cursor": cursor}))
         return [item for page in pages for item in page["items"]]
 
-    def create(self, **settings: object) -> "Classifier":
+    def create(self, **settings: object) -> Classifier:
         """Make a classifier that sleeps only when asked."""
         name = secrets.token_hex(6)
         self.call("POST", "/classifiers", json={"name": name, **settings})

@@ -97,7 +97,7 @@ def test_sleep_draws_labels_apart_and_changes_only_the_top(device, backbone):
     trained = sleep(network, lessons_of(labels, labels >= 0, before, images), options, run_on(device)).network.cpu()
     with torch.no_grad():
         assert cosine_loss(trained(images)[:, 0], labels) < cosine_loss(before[:, 0], labels) - 0.1
-    assert all(map(torch.equal, frozen, trained.backbone.blocks[0].parameters()))
+    assert all(map(torch.equal, frozen, trained.backbone.blocks[0].parameters(), strict=False))
 
 
 def test_the_gentler_average_lies_half_way_and_is_taken_when_preferred():

@@ -36,8 +36,8 @@ class Attempt:
 
     @classmethod
     def claim(
-        cls, store: Store, night_id: str, *, after: "Attempt | None" = None, cause: str = "The worker was stopped."
-    ) -> "Attempt | None":
+        cls, store: Store, night_id: str, *, after: Attempt | None = None, cause: str = "The worker was stopped."
+    ) -> Attempt | None:
         """Take an open night over from any earlier attempt, or only from `after`, which failed for this `cause`."""
         own = sa.and_(nights.c.id == night_id, sa.true() if after is None else nights.c.attempt == after.night.attempt)
         reason = f"{cause} That was the last of {MAX_ATTEMPTS} attempts. The active version is unchanged."
@@ -49,7 +49,7 @@ class Attempt:
         return None if night is None else cls(store, night)
 
     @classmethod
-    def find(cls, store: Store, night_id: str, number: int) -> "Attempt | None":
+    def find(cls, store: Store, night_id: str, number: int) -> Attempt | None:
         with store.read() as connection:
             night = connection.execute(
                 nights.select().where(nights.c.id == night_id, nights.c.attempt == number)

@@ -27,7 +27,7 @@ def restore(folder: Annotated[Path, typer.Argument(help="A backup.")], data_dir:
         _report("Restored", restore(settings, folder))
 
 
-def _report(done: str, copied: "Copied") -> None:
+def _report(done: str, copied: Copied) -> None:
     say(f"{done} {copied.classifiers} classifiers with {copied.samples} samples.")
     for key in copied.damaged:
         say(f"{key} is missing or damaged.", err)

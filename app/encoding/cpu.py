@@ -4,7 +4,6 @@ import io
 import math
 import threading
 import time
-import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
@@ -54,7 +53,7 @@ class CpuRuntime:
     That takes a second copy of the model, which only the last few runtimes to ask for one have.
     """
 
-    _widened: ClassVar[list[weakref.ref["CpuRuntime"]]] = []
+    _widened: ClassVar[list[weakref.ref[CpuRuntime]]] = []
     _widened_at: ClassVar[float] = -math.inf
 
     def __init__(self, files: VersionFiles, hardware: Hardware) -> None:
@@ -116,8 +115,8 @@ def _compile(load_network: Callable[[], Network], images: list[Pixels]) -> bytes
 
 def _convert(network: Network, output_name: str) -> bytes:
     example = torch.zeros(1, network.input_size, network.input_size, 3, dtype=torch.uint8)
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():  # tracing warns of every fixed shape
-        model = openvino.convert_model(network, example_input=example, input=[tuple(example.shape)])
+    with torch.no_grad():
+        model = openvino.convert_model(torch.export.export(network, (example,)), input=[tuple(example.shape)])
     model.output().set_names({output_name})
     return CORE.compile_model(model, "CPU", _options(1, 1)).export_model().getvalue()
 

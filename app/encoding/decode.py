@@ -96,6 +96,6 @@ def _on_white(image: Image.Image) -> Image.Image:
 def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     try:
         converted = profile and ImageCms.profileToProfile(image, io.BytesIO(profile), SRGB, outputMode="RGB")
-    except (ImageCms.PyCMSError, TypeError):
+    except ImageCms.PyCMSError, TypeError:
         converted = None  # as browsers do, ignore a profile that is broken or made for another colour space
     return converted or image.convert("RGB")

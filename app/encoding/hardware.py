@@ -5,14 +5,10 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
 
 from app.errors import NightschoolError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def peak_megabytes() -> int:
@@ -38,7 +34,7 @@ class Hardware:
     def has_one_task(self) -> bool:
         return len(self._calls) == 1
 
-    def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def map[Item, Result](self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Work in parallel. Items after a call's first share a few places in the queue, so bulk starves nothing."""
         futures: list[Future[Result]] = []
         failed = threading.Event()

@@ -40,11 +40,11 @@ class Adapter(ABC):
         """`fresh` [rows] marks the day's samples: those that the version's night did not see."""
         return self.queries(mu)
 
-    def refit(self, mu: Tensor, labels: Tensor) -> "Adapter":
+    def refit(self, mu: Tensor, labels: Tensor) -> Adapter:
         """Fit on a subset, so that the other rows can be scored as strangers. Needed only where labels are read."""
         return self
 
-    def portable(self) -> "Adapter":
+    def portable(self) -> Adapter:
         """Return the same map in operations that ONNX has."""
         return self
 

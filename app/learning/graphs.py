@@ -1,22 +1,19 @@
 """Replaying a function as a CUDA graph, since launching a small model's kernels takes longer than running them."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
 
 EAGER_CALLS = 3
 
-Result = TypeVar("Result")
 
-
-def graphed(function: Callable[..., Result], device: torch.device) -> Callable[..., Result]:
+def graphed[Result](function: Callable[..., Result], device: torch.device) -> Callable[..., Result]:
     """The result takes CPU tensors of fixed shapes. On a GPU, each call overwrites what the last one returned."""
     return Graph(function, device) if device.type == "cuda" else function
 
 
-class Graph(Generic[Result]):
+class Graph[Result]:
     def __init__(self, function: Callable[..., Result], device: torch.device) -> None:
         self._function, self._device = function, device
         self._stream, self._graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
 
 from app.errors import Conflict, Damaged
 from app.operations.activation import switch_to
@@ -11,12 +10,10 @@ from app.store.database import Store
 from app.store.queries import active_version, reread_classifier
 from app.store.tables import Row, nights, versions
 
-Opened = TypeVar("Opened")
-
 log = logging.getLogger(__name__)
 
 
-def open_last_good(store: Store, classifier_id: str, open_version: Callable[[Row], Opened]) -> Opened:
+def open_last_good[Opened](store: Store, classifier_id: str, open_version: Callable[[Row], Opened]) -> Opened:
     """Open the active version. If it is damaged, first activate the one that served last and is whole."""
     while True:
         with store.read() as connection:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -12,16 +11,13 @@ from app.errors import NotFound
 from app.store.blobs import image_key
 from app.store.tables import Row, classifiers, discarded, labels, samples, templates, versions
 
-Item = TypeVar("Item")
-Other = TypeVar("Other")
-
 
 @dataclass(frozen=True)
-class Page(Generic[Item]):
+class Page[Item]:
     items: list[Item]
     next: str | None
 
-    def map(self, convert: Callable[[Item], Other]) -> "Page[Other]":
+    def map[Other](self, convert: Callable[[Item], Other]) -> Page[Other]:
         return Page([convert(item) for item in self.items], self.next)
 
 

@@ -36,9 +36,9 @@ class Run:
     progress: Callable[[float], None]  # takes 0 to 1; cheap, so call it at every step: it raises to cancel the night
     # Tells whether the second of two networks has less than a share of the first's loss, on samples that the method
     # cannot see. It is None where too few are held out.
-    prefers_second: Callable[[Network, Network, float, "Run"], bool] | None = None
+    prefers_second: Callable[[Network, Network, float, Run], bool] | None = None
 
-    def part(self, start: float, end: float) -> "Run":
+    def part(self, start: float, end: float) -> Run:
         """Return the run of a stage that takes this part of the progress and of the time budget."""
         return replace(
             self,
@@ -65,7 +65,7 @@ class Candidate:
     # Makes stand-ins for the gate from held-out templates and their labels. Without it, `carry` must be exact.
     stand_ins: Callable[[Tensor, Tensor], StandIns] | None = None
     # Trains again without the shortcut that this candidate took, for when the gate rejects it.
-    without_shortcut: Callable[[], "Candidate"] | None = None
+    without_shortcut: Callable[[], Candidate] | None = None
     doubt: str | None = None  # a reason to reject it that held-out samples without images cannot show
     memory: dict[str, Tensor] = field(default_factory=dict)  # stored with the version
     notes: dict[str, Any] = field(default_factory=dict)  # JSON, for the report

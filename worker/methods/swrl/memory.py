@@ -40,7 +40,7 @@ class Memory:
         ripples, keys = tensors["ripples"][kept].to(device), tensors["keys"][kept]
         return cls(nights=int(tensors["nights"]), ripples=ripples, keys=keys, directions=directions, levels=levels)
 
-    def joined(self, new: "Memory", lessons: Lessons, generator: torch.Generator) -> "Memory":
+    def joined(self, new: Memory, lessons: Lessons, generator: torch.Generator) -> Memory:
         """Add a night. Labels share the budget of ripples fairly."""
         keys, known = torch.cat([self.keys, new.keys]), lessons.keys.sort()
         kept = fair_share(
