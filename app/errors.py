@@ -23,6 +23,10 @@ class NotFound(NightschoolError):
     status = 404
 
 
+class TooSlow(NightschoolError):
+    status = 408
+
+
 class Conflict(NightschoolError):
     status = 409
 

@@ -4,19 +4,26 @@ import os
 import subprocess
 import sys
 from contextlib import closing, contextmanager
+from functools import partial
 
 from app.encoding.decode import Upload
+from app.operations.classifiers import start_night
+from app.operations.nights import NightRequest, get_night
 from app.operations.predict import predict
 from app.operations.submissions import submit
 from app.operations.teach import teach
+from app.operations.versions import activate
 from app.service import Service
 from app.settings import Settings
 from app.store.blobs import CLASSIFIERS
 from benchmarks.server import wait_for
+from worker.attempts import see_through
+from worker.night import run_night
 
 PIXELS = {"NIGHTSCHOOL_BACKBONE": "pixels", "NIGHTSCHOOL_DEVICE": "cpu"}
 QUICK = {"gate": False, "options": {"initial_steps": 10, "steps": 10}}
 SLOW = {"gate": False, "options": {"initial_steps": 80, "steps": 80}}
+ONE_STEP = {"gate": False, "options": {"initial_steps": 1, "steps": 1}}
 DINO = {"backbone": "facebook/dinov2-small", "input_size": 56}
 
 
@@ -60,8 +67,9 @@ def nightschool(*arguments, **environment):
 
 
 @contextmanager
-def in_process(data_dir):
-    service = Service(Settings(data_dir=data_dir, backbone="pixels", device="cpu"))
+def in_process(data_dir, **unchecked_settings):
+    settings = Settings(data_dir=data_dir, backbone="pixels", device="cpu")
+    service = Service(settings.model_copy(update=unchecked_settings))
     with closing(service.store):
         yield service
 
@@ -75,4 +83,25 @@ def teach_in(service, samples, name="shapes"):
 
 
 def predict_in(service, samples, name="shapes"):
-    return predict(service, name, submitted(service, samples), top_k=5, among=None, capture=False).predictions
+    return predict(
+        service, name, submitted(service, samples), top_k=5, among=None, capture=False, neighbor_details=True
+    ).predictions
+
+
+def night_in(service, name="shapes", **request):
+    """Run a night in this process, and return it once its version serves."""
+    night, _ = start_night(service.store, name, NightRequest(**request))
+    see_through(service.store, service.settings, night.id, partial(run_night, service.store, service.settings))
+    ended, classifier = get_night(service.store, night.id)
+    activate(service, name, classifier.active_version)
+    return ended
+
+
+def key_headers(server, scope, classifiers=None, **rights):
+    key = server.call("POST", "/admin/keys", json={"scope": scope, "classifiers": classifiers, **rights})["key"]
+    return {"Authorization": f"Bearer {key}"}
+
+
+def is_on_disk(folder, text):
+    """Searched by another process, since closing a file drops the locks that SQLite holds on it in this one."""
+    return subprocess.run(["grep", "--recursive", "--quiet", "--fixed-strings", text, folder]).returncode == 0

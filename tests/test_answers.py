@@ -147,6 +147,7 @@ def test_the_review_queue_puts_doubt_first_skips_look_alikes_and_labels_in_bulk(
 
 @pytest.mark.parametrize("settings", [DINO | {"crop": [0, 0.1, 0.9, 1]}, {"k": 3}, {}], ids=["dino", "knn", "pixels"])
 def test_the_manuals_program_gives_the_servers_answers_from_the_onnx_file(server, settings, tmp_path, monkeypatch):
+    pytest.importorskip("onnxruntime", reason="onnxruntime has no build for this Python yet")
     classifier, asked = server.create(**settings), letters("OXé", 4, start=90)
     classifier.teach(letters("OX", 10))
     number = 0 if settings else classifier.night(**QUICK)["version"]

@@ -107,6 +107,7 @@ def test_an_export_teaches_the_same_labels_back_as_folders_a_zip_or_its_table(ru
     source.teach([sample._replace(label=label) for sample, label in zip(samples, labels, strict=False)])
     query = {"external_id": "@sku", "metadata": '{"a": "é"}'}
     server.call("POST", f"{source.path}/samples", content=samples[-1].image, params=query)
+    server.call("POST", f"{source.path}/samples", content=samples[-1].image, params={"external_id": " second "})
     folder = tmp_path / "out/export"
     assert run("export", source.name, folder, "--json") == {"exported": 13, "without_image": 0}
     assert [path.name for path in folder.parent.iterdir()] == ["export"]
@@ -124,7 +125,7 @@ def test_an_export_teaches_the_same_labels_back_as_folders_a_zip_or_its_table(ru
             for s in listed
         }
 
-    everything = ["label", "external_id", "metadata"]
+    everything = ["label", "external_id", "metadata", "also_sent_as"]
     for path, fields in ((folder, ["label"]), ("all.zip", ["label"]), (folder / "nightschool.csv", everything)):
         copy = server.create()
         run("teach", copy.name, path, "--unlabelled")

@@ -96,7 +96,7 @@ def test_a_fifth_of_the_groups_is_held_out_up_to_a_cap():
 
 def test_selection_keeps_a_rare_look_corrections_and_recent_samples():
     mu, looks = clusters([3, 1000], spread=0.1)
-    corrected = torch.arange(len(mu)) == 500
+    corrected = (torch.arange(len(mu)) == 500).long()
     ranks = rank_samples(mu, torch.zeros_like(looks), corrected, budget=20, depth=40)
     kept = (ranks < 20).nonzero()[:, 0].tolist()
     assert len(kept) == 20

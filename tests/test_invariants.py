@@ -128,7 +128,9 @@ def test_4_requests_are_answered_while_a_version_is_loading(server, taught):
 
     def version_that_answers():
         submission = submit(service.settings, Upload("a", shapes(1)[0].image), None, None, None)
-        return predict(service, taught.name, [submission], top_k=1, among=None, capture=False).version
+        return predict(
+            service, taught.name, [submission], top_k=1, among=None, capture=False, neighbor_details=False
+        ).version
 
     assert version_that_answers() == 0
     loading, release, load = threading.Event(), threading.Event(), service.registry.load

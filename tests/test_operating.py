@@ -63,11 +63,11 @@ def test_the_log_has_a_json_line_with_each_requests_id_and_never_a_key(server, t
 def test_overload_is_refused_at_once_by_kind_and_sigterm_drains():
     image = shapes(1)[0].image
 
-    def begin(route, length):
+    def begin(route, body):
         """Send all of a request but its last byte."""
         client = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
-        head = f"POST /v1{classifier.path}/{route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n"
-        client.sendall(f"{head}Authorization: {server.http.headers['authorization']}\r\n\r\n".encode() + image[:-1])
+        head = f"POST /v1{classifier.path}/{route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n"
+        client.sendall(f"{head}Authorization: {server.http.headers['authorization']}\r\n\r\n".encode() + body[:-1])
         return client
 
     def post(route):
@@ -83,15 +83,16 @@ def test_overload_is_refused_at_once_by_kind_and_sigterm_drains():
     with running("--no-worker", **PIXELS, **limits) as server, ExitStack() as stack:
         classifier = server.create()
         classifier.teach(shapes(1))
-        uploads = [begin("samples", 1_000_000) for _ in range(2)]
+        uploads = [begin("samples", bytes(1_000_000)) for _ in range(2)]
         wait_for(lambda: metric(server, "open_requests", kind="teach") == 2)
+        wait_for(lambda: post("samples").status_code == 503)  # once their bytes have arrived
         assert_problem(post("samples"), 503, "overloaded")  # for its bytes, where a third request has room
         assert post("predict").status_code == 200
         for upload in uploads:
             upload.close()
         wait_for(lambda: post("samples").status_code == 201)
 
-        waiting = [begin("predict", len(image)) for _ in range(3)]
+        waiting = [begin("predict", image) for _ in range(3)]
         wait_for(lambda: metric(server, "open_requests", kind="predict") == 3)
         refused = post("predict")
         assert_problem(refused, 503, "overloaded")

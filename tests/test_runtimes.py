@@ -111,7 +111,7 @@ def test_a_compiled_copy_that_is_damaged_outdated_or_unneeded_is_not_used(tmp_pa
     for copy in (kept, dropped, damaged):
         copy.write("recipe", b"model")
     (file := tmp_path / damaged.key).write_bytes(file.read_bytes()[:-1])
-    blobs.trim_cache({"one": "a", "other": "c"})
+    blobs.trim_cache("classifiers/", {"one": "a", "other": "c"})
     assert [copy.read("recipe") for copy in (kept, dropped, damaged)] == [b"model", None, None]
     assert kept.read("another recipe") is None
 

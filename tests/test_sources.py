@@ -2,12 +2,13 @@
 
 import zipfile
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from app.cli.export import folder_names
+from app.cli.export import folder_names, row_of
 from app.cli.sources import LabelFrom, find_items
 from app.cli.tables import read_table, write_table
 from app.errors import BadInput
@@ -64,6 +65,40 @@ def test_any_labels_survive_a_table_and_get_folders_of_their_own(tmp_path, label
     names = folder_names(set(labels)).values()
     assert len({name.casefold() for name in names}) == len(set(labels))
     assert all("/" not in name and not name.startswith(".") for name in names)
+
+
+TRICKY = st.sampled_from(
+    ["sep=", "SEP=;", "path", "label", " ", "\xa0", "\u2028", "\ufeff", "'", "=", '"', ",", ";", "|"]
+)
+TEXT = st.lists(TRICKY | st.characters(exclude_categories=["Cc", "Cs"]), min_size=1, max_size=4).map("".join)
+METADATA = st.dictionaries(st.text(), st.none() | st.integers() | st.text() | st.lists(st.floats(-1e300, 1e300)))
+
+
+@given(
+    st.lists(
+        st.tuples(st.none() | TEXT.map(normal_label).filter(bool), st.none() | TEXT, st.none() | METADATA), min_size=1
+    )
+)
+@settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@example([("sep=;", " padded ", None)])
+def test_an_exported_table_gives_back_every_label_external_id_and_metadata(tmp_path, samples):
+    folders = folder_names({label for label, *_ in samples} - {None})
+    paths = [Path(folders.get(label, ""), "a.png") for label, *_ in samples]
+    rows = [
+        row_of(path, label, {"external_id": external_id, "metadata": metadata})
+        for path, (label, external_id, metadata) in zip(paths, samples, strict=True)
+    ]
+    write_table(tmp_path / "t.csv", rows)
+    read = list(read_table(tmp_path / "t.csv", "utf-8"))
+    assert [(row.label, row.fields.get("external_id"), row.fields.get("metadata")) for row in read] == samples
+    assert [row.path for row in read] == [tmp_path / path for path in paths]
+
+
+def test_spaces_that_pad_every_cell_are_no_part_of_an_external_id(tmp_path):
+    (tmp_path / "t.csv").write_text("path,label,external_id,metadata\na.png, apple, sku-1\n")
+    assert [(row.label, row.fields) for row in read_table(tmp_path / "t.csv", "utf-8")] == [
+        ("apple", {"external_id": "sku-1"})
+    ]
 
 
 def test_nested_folders_need_a_choice(tmp_path):

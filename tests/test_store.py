@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from alembic import command
 
-from app.encoding.bases import _ensure, _key, ensure_base
+from app.encoding.bases import _ensure, ensure_base
 from app.errors import NightschoolError, StoreUnavailable
 from app.operations.backup import restore
 from app.operations.classifiers import Choices, create_classifier, summarise
@@ -113,7 +113,7 @@ def test_writers_of_several_stores_take_turns_and_several_clocks_queue_one_night
 
         assert sorted(pool.map(change, stores)) == list(range(1, 21))
         [night] = list_nights(other, "shapes", Paging())[0].items
-        cancel_night(other, night.id)
+        cancel_night(other, night["id"])
         with other.write() as connection:
             connection.execute(overdue)  # as after a clock was set back
         queue_due_nights(other)
@@ -130,7 +130,7 @@ def test_metadata_with_a_nul_is_kept_and_spoils_no_filter(tmp_path):
                 connection.execute(samples.update().where(samples.c.id == id).values(metadata=metadata))
         for wanted, found in (({"b": 1}, given[:2]), ({"a": r"x\u0000"}, given[1:2])):
             page = list_samples(service.store, "shapes", Filter(metadata=wanted), Paging())
-            assert [row.metadata for row in page.items] == found
+            assert [row["metadata"] for row in page.items] == found
 
 
 @any_store
@@ -178,7 +178,7 @@ def test_a_deletion_that_the_storage_missed_is_made_up(tmp_path, monkeypatch):
 def test_version_0_still_gives_the_stored_templates_and_mends_itself(tmp_path, backbone, size, stride, stored):
     """If the first assertion fails, stored versions no longer pass their probes: keep the old features for format 1."""
     with closing(Store(Settings(data_dir=tmp_path))) as store:
-        as_released = partial(_ensure, store, backbone, "", size, _key(f"{backbone}\n\n{size}"), fitted=False)
+        as_released = partial(_ensure, store.blobs, backbone, "", size, fitted=False)
         released, base = as_released(), ensure_base(store, backbone, size)
         assert released.manifest["probe"][::stride] == pytest.approx(stored, abs=2e-3)
         assert (base.manifest["probe"] == released.manifest["probe"]) == (backbone == "pixels")

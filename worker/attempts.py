@@ -11,9 +11,11 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import timedelta
 
 from app.child import start_child
 from app.errors import StoreUnavailable
+from app.operations.erasure import erase_old_images
 from app.settings import Settings
 from app.store.database import Store
 from app.store.schema import MARKER
@@ -43,6 +45,7 @@ def see_through(store: Store, settings: Settings, night_id: str, run: Callable[[
         log.error("Attempt %d of night %s failed. %s", attempt.night.attempt, night_id, cause)
         attempt = _claim_again(store, attempt, cause)
     prune_versions(store, classifier_id, keep=settings.keep_versions)
+    erase_old_images(store, timedelta(days=settings.max_image_age_days))  # those that waited for the night
 
 
 def _claim_again(store: Store, failed: Attempt, cause: str) -> Attempt | None:

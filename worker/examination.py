@@ -30,7 +30,7 @@ class Outcome:
 class Contender:
     files: VersionFiles
     templates: Tensor  # of the snapshot's rows
-    pixels: Callable[[list[str], int], Tensor]  # sample ids and a size, under this version's crop
+    pixels: Callable[[list[str], int], Tensor]  # sample ids and a size, under this version's reading
 
 
 class Examination:
@@ -83,15 +83,15 @@ class Examination:
             self._scores(active, snapshot.fresh, before[asked]),
             scores,
             rebuild=rebuild,
-            overdue=int(snapshot.labels.bincount().max()) > OVERDUE_BUDGETS * budget,
+            overdue=int(snapshot.labels[snapshot.searched].bincount(minlength=1).max()) > OVERDUE_BUDGETS * budget,
         )
         labels = [
-            {"label": snapshot.label_names[label], "active": round(before, 4), "candidate": round(after, 4)}
+            {"label": snapshot.label_ids[label], "active": round(before, 4), "candidate": round(after, 4)}
             for label, (before, after) in verdict.recalls.items()
         ]
         pairs = Counter(zip(exam.labels.tolist(), scores.argmax(dim=1).tolist(), strict=True))
         confusions = [
-            {"label": snapshot.label_names[label], "answered": snapshot.label_names[answer], "count": count}
+            {"label": snapshot.label_ids[label], "answered": snapshot.label_ids[answer], "count": count}
             for (label, answer), count in pairs.most_common()
             if label != answer
         ]
@@ -111,4 +111,4 @@ class Examination:
             network=files.load_network,
         )
         adapter = fit_adapter(files.description["adapter"], day, self._k)
-        return score(adapter, queries, day.mu, day.labels, day.fresh, label_count=len(snapshot.label_names))[0]
+        return score(adapter, queries, day.mu, day.labels, day.fresh, label_count=len(snapshot.label_ids))[0]

@@ -1,4 +1,4 @@
-"""Removing what is no longer needed: old versions, images past their age, and files that a crash left behind."""
+"""Removing what is no longer needed: old versions and bases, aged images, and files that a crash left behind."""
 
 import time
 from datetime import timedelta
@@ -7,12 +7,13 @@ import sqlalchemy as sa
 
 from app.operations.erasure import erase_old_images
 from app.settings import Settings
+from app.store.bases import sweep_bases, trim_base_copies
 from app.store.blobs import CLASSIFIERS, image_key, version_key
 from app.store.database import Store
 from app.store.queries import discard
 from app.store.tables import NightState, classifiers, nights, samples, versions
 
-CANDIDATES_KEPT = 2
+CANDIDATES_KEPT = 2  # of those that await approval, and as many rejected ones: each is a full copy of the weights
 ORPHAN_AGE = timedelta(days=1)  # a younger file may belong to a request that has not committed yet
 
 
@@ -23,7 +24,9 @@ def tidy(store: Store, settings: Settings) -> None:
     for classifier_id in classifier_ids:
         prune_versions(store, classifier_id, keep=settings.keep_versions)
     sweep_orphans(store, ORPHAN_AGE)
+    sweep_bases(store, settings.backbone)
     store.trim_cache()
+    trim_base_copies(store)
 
 
 def sweep_orphans(store: Store, age: timedelta) -> None:
@@ -50,8 +53,10 @@ def prune_versions(store: Store, classifier_id: str, *, keep: int) -> None:
         active = connection.scalar(sa.select(classifiers.c.active_version).where(classifiers.c.id == classifier_id))
         served = sorted((row for row in rows if row.activated_at), key=lambda row: row.activated_at)
         candidates = [row for row in rows if row.number is not None and not row.activated_at]
+        passed = [row for row in candidates if row.state == NightState.AWAITING_APPROVAL]
+        rejected = [row for row in candidates if row.state != NightState.AWAITING_APPROVAL]
         needed = [row for row in rows if row.number in (0, active) or row.state == NightState.RUNNING]
-        kept = {row.id for row in (*served[-keep:], *candidates[-CANDIDATES_KEPT:], *needed)}
+        kept = {row.id for row in (*served[-keep:], *passed[-CANDIDATES_KEPT:], *rejected[-CANDIDATES_KEPT:], *needed)}
         pruned = [row for row in rows if row.id not in kept]
         connection.execute(versions.delete().where(versions.c.id.in_([row.id for row in pruned])))
         waiting = [row.night_id for row in pruned if row.state == NightState.AWAITING_APPROVAL]

@@ -13,19 +13,19 @@ import torch
 from torch import Tensor
 
 from app.encoding.bases import ensure_base
-from app.encoding.crop import WHOLE
-from app.encoding.encoder import Encoder, pack
+from app.encoding.encoder import Encoder
 from app.encoding.hardware import Hardware, peak_megabytes
-from app.encoding.stored import encode_missing, read_pixels, read_uploads
+from app.encoding.reading import LATEST_RULES, Reading, without_whole
+from app.encoding.stored import encode_missing, read_pixels, read_uploads, refuse_missing_images
 from app.encoding.version_files import VersionFiles, read_version
 from app.errors import NightschoolError, StoreUnavailable
 from app.learning.pixels import RawPixels
 from app.learning.recipes import AnySwrlOptions
 from app.operations.fallback import open_last_good
-from app.operations.nights import NightRequest, refuse_rebuild_without_images
+from app.operations.nights import NightRequest, count_erased, refuse_rebuild_without_images
 from app.settings import Settings
 from app.store.database import Store
-from app.store.queries import needs_template, reread_classifier
+from app.store.queries import lacks_template, reread_classifier
 from app.store.tables import NightState, nights, samples
 from worker.examination import Contender, Examination, Outcome
 from worker.methods.contract import Candidate, Lessons, Run
@@ -96,14 +96,19 @@ class Night:
                 raise Superseded
             if self.request.is_rebuild:
                 refuse_rebuild_without_images(connection, self.classifier)
+            has_erased = count_erased(connection, self.classifier) > 0
         self.start = self.active_files
         backbone = self.request.backbone or self.active.backbone
         self.options = self.request.method_options(backbone, keep_images=self.classifier.keep_images)
         self.method = "swrl" if isinstance(self.options, AnySwrlOptions) else "sleep"
         if self.request.is_rebuild:
             self.start = ensure_base(store, backbone, self.classifier.settings["input_size"])
-        crop = self.request.crop or self.active.crop
-        self.crop = None if crop == WHOLE else crop
+        # Erased images cannot be read again, so their classifier keeps the rules that their templates were made by.
+        rules = self.active.decoding_rules if has_erased else LATEST_RULES
+        self.reading = Reading(without_whole(self.request.crop or self.active.crop), rules)
+        # Then the active version's templates are also those of the network that the night starts from.
+        self.continues = (self.start.folder, self.reading) == (self.active_files.folder, Reading.of(self.active))
+        self.not_found: set[str] = set()  # samples whose image went while the night ran
         self._read = partial(read_pixels, store, self.hardware, self.classifier.id)
         self.is_initial = self.start.manifest["kind"] == RawPixels.kind
 
@@ -116,15 +121,15 @@ class Night:
         if not all(weights.isfinite().all() for weights in candidate.network.parameters()):
             raise NightschoolError("Training diverged. Lower `learning_rate`. The active version is unchanged.")
         source = self.start.manifest["source"]
-        version, files = write_candidate(self.store, self.attempt, candidate, source, snapshot.change, self.crop)
+        version, files = write_candidate(self.store, self.attempt, candidate, source, snapshot.change, self.reading)
         encoder = Encoder(files, self.hardware)
         templates = self._templates(snapshot, candidate, encoder)
-        outcome = self._judge(snapshot, candidate, files, templates)
+        outcome = self._judge(snapshot.without(self.not_found), candidate, files, templates)
         if not outcome.passed and candidate.without_shortcut:  # its version gets no number, and is pruned
             return self._offer(snapshot, candidate.without_shortcut(), started)
-        kept = snapshot.kept.nonzero()[:, 0]
-        write_templates(self.store, version, dict(zip(snapshot.ids_of(kept), map(pack, templates[kept]), strict=True)))
-        encode_missing(self.store, version, encoder)
+        trained = snapshot.training | (snapshot.trained_before & (not self.request.is_rebuild))
+        write_templates(self.store, version, snapshot, templates, trained)
+        refuse_missing_images(self.store, encode_missing(self.store, version, encoder))
         report = {
             "request": self.request.model_dump(),
             "method": self.method,
@@ -133,11 +138,11 @@ class Night:
             "from_version": self.active.number,
             "input_size": encoder.input_size,
             "samples": {
-                "trained": int((~snapshot.held_out).sum()) + len(snapshot.unlabelled_ids),
+                "trained": int(snapshot.training.sum()) + len(snapshot.unlabelled_ids),
                 "held_out": int(snapshot.held_out.sum()),
                 "new": int(snapshot.fresh.sum()),
                 "without_image": int((~snapshot.has_image).sum()),
-                "templates": len(kept),
+                "templates": int(snapshot.kept.sum()),
             },
             "training": candidate.notes,
             "gate": outcome.findings,
@@ -148,17 +153,21 @@ class Night:
 
     def _snapshot(self) -> Snapshot:
         with self.store.read() as connection:
-            lacking = connection.scalar(sa.select(sa.exists().where(needs_template(self.active), samples.c.has_image)))
+            lacking = connection.scalar(sa.select(sa.exists().where(lacks_template(self.active), samples.c.has_image)))
         if lacking:
-            encode_missing(self.store, self.active, Encoder(self.active_files, self.hardware))
+            not_found = encode_missing(self.store, self.active, Encoder(self.active_files, self.hardware))
+            refuse_missing_images(self.store, not_found)
         snapshot = take_snapshot(
             self.store,
             self.active,
             budget=self.settings.templates_per_label,
             hold_out=self.request.gate,
+            rebuild=self.request.is_rebuild,
             with_unlabelled=self.is_initial,
         )
         self._require_evidence(snapshot)
+        stored = self.store.blobs.image_ids(self.classifier.id)
+        refuse_missing_images(self.store, [id for id in snapshot.ids_where(snapshot.has_image) if id not in stored])
         with self.store.write() as connection:
             same = nights.c.classifier_id == self.classifier.id, nights.c.snapshot_hash == snapshot.content_hash
             judged = connection.scalar(sa.select(nights.c.id).where(*same, nights.c.state.in_(JUDGED)).limit(1))
@@ -181,23 +190,21 @@ class Night:
                 raise Skipped(
                     "Some images were erased before the first night. Delete those samples, then teach them anew."
                 )
-        elif len(snapshot.label_names) < 2:
+        elif len(snapshot.label_ids) < 2:
             raise Skipped("A night needs two labels to tell apart. Teach samples of another label.")
         elif self.request.gate and (shortfall := self._examination(snapshot).shortfall()):
             raise Skipped(shortfall)
-        elif self.method == "swrl" and not (snapshot.fresh & snapshot.has_image & ~snapshot.held_out).any():
+        elif self.method == "swrl" and not (snapshot.fresh & snapshot.has_image & snapshot.training).any():
             raise Skipped("SWRL learns only from images taught since the active version's night. Teach some more.")
 
     def _train(self, snapshot: Snapshot) -> Candidate:
-        rows = (~snapshot.held_out).nonzero()[:, 0]
+        rows = snapshot.training.nonzero()[:, 0]
         network = self.start.load_network()
-        teachable = snapshot.image_count >= FEWEST_INITIAL_IMAGES if self.is_initial else len(snapshot.label_names) > 1
+        teachable = snapshot.image_count >= FEWEST_INITIAL_IMAGES if self.is_initial else len(snapshot.label_ids) > 1
         if not teachable:
             return Candidate(network=network)  # a rebuild with nothing to learn
         templates = snapshot.templates[rows]
-        if (self.start.folder, self.crop or WHOLE) != (self.active_files.folder, self.active.crop or WHOLE) and len(
-            rows
-        ):
+        if not self.continues and len(rows):
             templates = self._encode(Encoder(self.start, self.hardware), snapshot.ids_of(rows), lambda _: 0.0)
         first_night = self.request.is_rebuild or self.active.number == 0
         lessons = Lessons(
@@ -228,11 +235,11 @@ class Night:
     def _templates(self, snapshot: Snapshot, candidate: Candidate, encoder: Encoder) -> Tensor:
         """Encode each sample as the candidate will be served, and carry over those that have no image."""
         templates = torch.zeros(len(snapshot.sample_ids), 2, len(encoder.files.manifest["probe"]), dtype=torch.float16)
-        carried = ~snapshot.has_image | candidate.carries_all
+        carried = ~snapshot.has_image | (candidate.carries_all and self.continues)
         if carried.any():
             assert candidate.carry is not None
             templates[carried] = candidate.carry(snapshot.templates[carried].float(), snapshot.fresh[carried]).half()
-        if len(rows := (~carried & (snapshot.kept | snapshot.held_out)).nonzero()[:, 0]):
+        if len(rows := (~carried).nonzero()[:, 0]):
             templates[rows] = self._encode(
                 encoder, snapshot.ids_of(rows), lambda done: TRAINED + (ENCODED - TRAINED) * done
             )
@@ -243,8 +250,9 @@ class Night:
             raise NightschoolError("The candidate's templates are not finite. The active version is unchanged.")
         if not self.request.gate:
             return Outcome(True, "The gate was turned off.")
+        self._require_evidence(snapshot)  # again, since samples may have been deleted
         outcome = self._examination(snapshot).judge(
-            Contender(self.active_files, snapshot.templates, partial(self._read, crop=self.active.crop)),
+            Contender(self.active_files, snapshot.templates, partial(self._read, reading=Reading.of(self.active))),
             Contender(files, templates, self._pixels),
             candidate.stand_ins,
             rebuild=self.request.is_rebuild,
@@ -256,13 +264,16 @@ class Night:
         return Examination(snapshot, self.classifier.settings["k"])
 
     def _pixels(self, sample_ids: list[str], size: int) -> Tensor:
-        return self._read(sample_ids, size, self.crop)
+        return self._read(sample_ids, size, self.reading)
 
     def _encode(self, encoder: Encoder, sample_ids: list[str], progress: Callable[[float], float]) -> Tensor:
-        """A sample that was deleted meanwhile gets zeros, which are never stored."""
+        """A sample that was deleted meanwhile gets zeros, which have no row to be stored with."""
         encoded: dict[str, Tensor] = {}
         for uploads in read_uploads(self.store, self.classifier.id, sample_ids):
-            encoded |= zip(uploads, encoder.encode(list(uploads.values()), self.crop), strict=True)
+            encoded |= zip(uploads, encoder.encode(list(uploads.values()), self.reading), strict=True)
             self.attempt.progress(progress(len(encoded) / len(sample_ids)))
+        not_found = [sample_id for sample_id in sample_ids if sample_id not in encoded]
+        refuse_missing_images(self.store, not_found)
+        self.not_found.update(not_found)
         blank = torch.zeros(2, len(encoder.files.manifest["probe"]), dtype=torch.float16)
         return torch.stack([encoded.get(sample_id, blank) for sample_id in sample_ids])

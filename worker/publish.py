@@ -1,10 +1,12 @@
 """A candidate's way into the store: files, templates, and one transaction that numbers it and may promote it."""
 
-from collections.abc import Mapping
-from itertools import islice
+from itertools import batched
 from typing import Any
 
-from app.encoding.crop import Crop
+from torch import Tensor
+
+from app.encoding.encoder import pack
+from app.encoding.reading import Reading
 from app.encoding.version_files import VersionFiles, read_version, write_version
 from app.operations.activation import switch_to
 from app.store.blobs import version_key
@@ -15,6 +17,7 @@ from app.store.tables import NightState, Row, classifiers, new_id, versions
 from worker.examination import Outcome
 from worker.methods.contract import Candidate
 from worker.queue import Attempt, Superseded
+from worker.snapshot import Snapshot
 
 TEMPLATES_AT_ONCE = 1000  # short transactions, so that teaching never waits long for the lock
 
@@ -25,7 +28,7 @@ def write_candidate(
     candidate: Candidate,
     source: dict[str, str],
     snapshot_change: int,
-    crop: Crop | None,
+    reading: Reading,
 ) -> tuple[Row, VersionFiles]:
     """Write the files in a folder of this attempt alone. The row has no number yet, so nothing can serve it."""
     night, version_id = attempt.night, new_id()
@@ -41,22 +44,22 @@ def write_candidate(
         id=version_id,
         classifier_id=night.classifier_id,
         night_id=night.id,
-        backbone=source["backbone"],
-        folder=key,
-        manifest_sha256=manifest_sha256,
         snapshot_change=snapshot_change,
-        crop=crop,
+        **files.stored(),
+        **reading.stored(),
     )
     with store.write() as connection:
         reread_classifier(connection, night.classifier_id)
         return connection.execute(added.returning(versions)).one(), files
 
 
-def write_templates(store: Store, version: Row, templates: Mapping[str, bytes]) -> None:
-    items = iter(templates.items())
-    while part := dict(islice(items, TEMPLATES_AT_ONCE)):
+def write_templates(store: Store, version: Row, snapshot: Snapshot, templates: Tensor, trained: Tensor) -> None:
+    """Store the template of every row, and mark those within the budget. `trained` is by row too."""
+    marks = {"chosen": set(snapshot.ids_where(snapshot.kept)), "trained": set(snapshot.ids_where(trained))}
+    for part in batched(zip(snapshot.sample_ids, templates, strict=True), TEMPLATES_AT_ONCE, strict=False):
+        data = {sample_id: pack(template) for sample_id, template in part}
         with store.write() as connection:
-            add_templates(connection, version.id, part)
+            add_templates(connection, version.id, data, **marks)
 
 
 def conclude(

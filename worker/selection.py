@@ -9,9 +9,10 @@ from app.learning.rows import rows_by_label
 SKETCH_WIDTH = 128
 
 
-def rank_samples(mu: Tensor, labels: Tensor, corrected: Tensor, *, budget: int, depth: int) -> Tensor:
+def rank_samples(mu: Tensor, labels: Tensor, corrected_at: Tensor, *, budget: int, depth: int) -> Tensor:
     """Rank rows (oldest first) within their labels; ranks from `depth` on are not told apart.
 
+    `corrected_at` is the number of the change that corrected a row, and 0 for any other.
     The newest corrections and the newest samples come first, up to a quarter of the `budget` each. The others are
     drawn by their squared distance from all that came before, which covers every look without preferring outliers.
     """
@@ -24,7 +25,9 @@ def rank_samples(mu: Tensor, labels: Tensor, corrected: Tensor, *, budget: int, 
             continue
         units = normalize(mu[rows].float() @ sketch, dim=1)
         newest = list(reversed(range(len(rows))))
-        favoured = [row for row in newest if corrected[rows[row]]][: budget // 4] + newest[: budget // 4]
+        changes = corrected_at[rows].tolist()
+        corrections = sorted((row for row in newest if changes[row]), key=lambda row: -changes[row])
+        favoured = corrections[: budget // 4] + newest[: budget // 4]
         order = list(dict.fromkeys(favoured))
         distances = (1 - units @ units[order].T).amin(dim=1).clamp(min=1e-6)
         distances[order] = 0

@@ -17,7 +17,7 @@ MOST_TEMPLATES = 400
 
 
 def _usable(snapshot: Snapshot) -> Tensor:
-    return snapshot.has_image & torch.isin(snapshot.labels, snapshot.labels[~snapshot.held_out])
+    return snapshot.has_image & torch.isin(snapshot.labels, snapshot.labels[snapshot.training])
 
 
 def can_compare(snapshot: Snapshot) -> bool:
@@ -40,7 +40,7 @@ def prefers_second(
 
     usable = _usable(snapshot)
     asked = draw(usable & snapshot.held_out, MOST_ASKED)
-    known = draw(usable & ~snapshot.held_out & torch.isin(snapshot.labels, snapshot.labels[asked]), MOST_TEMPLATES)
+    known = draw(usable & snapshot.training & torch.isin(snapshot.labels, snapshot.labels[asked]), MOST_TEMPLATES)
     rows = torch.cat([asked, known])
     labels, is_known = snapshot.labels[rows].unique(return_inverse=True)[1], torch.arange(len(rows)) >= len(asked)
 

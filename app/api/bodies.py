@@ -3,6 +3,8 @@
 import base64
 import codecs
 import json
+import string
+from itertools import cycle
 from typing import Annotated, Any
 from urllib.parse import unquote
 
@@ -14,13 +16,16 @@ from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 
 from app.api.dependencies import Body, TheService
+from app.api.upload import MOST_VALUES_WITH_IMAGES, check_json_values, count_json_values
 from app.encoding.decode import Upload
-from app.errors import BadInput
-from app.operations.submissions import Submission, check_count, submit
+from app.errors import BadInput, TooLarge
+from app.operations.submissions import MAX_METADATA_BYTES, TOO_DEEP, Submission, check_count, submit
 from app.settings import Settings
 from app.store.files import disk_errors
 
 FIELDS = ("label", "external_id", "metadata")
+LONGEST_METADATA_TEXT = 8 * MAX_METADATA_BYTES  # escapes and indentation do not count towards the limit itself
+URL_SAFE_TO_STANDARD = bytes.maketrans(b"-_", b"+/")
 Part = tuple[Upload, dict[str, Any]]
 
 
@@ -32,7 +37,7 @@ class JsonImage(Body):
 
 
 class JsonImages(Body):
-    images: list[JsonImage]
+    images: list[JsonImage] = Field(fail_fast=True)
 
 
 _BINARY = {"type": "string", "format": "binary"}
@@ -94,9 +99,13 @@ def _submissions(settings: Settings, body: bytes | list[Part], defaults: dict[st
 
 
 def _json_value(text: str | None) -> object:
+    if text is not None and len(text) > LONGEST_METADATA_TEXT:
+        raise TooLarge(f"`metadata` is past the limit of {MAX_METADATA_BYTES} bytes.")
     try:
         return None if text is None else json.loads(text)
-    except (ValueError, RecursionError) as error:
+    except RecursionError as error:
+        raise BadInput(TOO_DEEP) from error
+    except ValueError as error:
         raise BadInput(f'`metadata` is not JSON ({error}). Send an object such as {{"camera": 3}}.') from error
 
 
@@ -114,28 +123,39 @@ async def _multipart(form: FormData) -> list[Part]:
             raise BadInput(
                 f"The form has {len(parts)} images but {len(values)} `{field}` fields. Send one, or one each."
             )
-        for (_, fields), value in zip(parts, values * len(parts) if len(values) == 1 else values, strict=False):
-            if not isinstance(value, str):
-                raise BadInput(f"`{field}` was sent as a file. Send it as a text field.")
-            fields[field] = _json_value(value) if field == "metadata" else value
+        texts = [value for value in values if isinstance(value, str)]
+        if len(texts) < len(values):
+            raise BadInput(f"`{field}` was sent as a file. Send it as a text field.")
+        if field == "metadata":
+            check_json_values(
+                sum(count_json_values(text.encode(errors="replace")) for text in texts), MOST_VALUES_WITH_IMAGES
+            )
+        given = [_json_value(text) if field == "metadata" else text for text in texts]
+        for (_, fields), value in zip(parts, cycle(given), strict=False):
+            fields[field] = value
     return parts
 
 
 def _json(text: bytes, settings: Settings) -> list[Part]:
+    check_json_values(count_json_values(text), MOST_VALUES_WITH_IMAGES)
     try:
         items = JsonImages.model_validate_json(text).images
     except ValidationError as error:
-        raise RequestValidationError([fault | {"loc": ("body", *fault["loc"])} for fault in error.errors()]) from error
+        faults = error.errors(include_url=False, include_context=False, include_input=False)
+        if "recursion limit" in faults[0]["msg"]:
+            raise BadInput(TOO_DEEP) from error
+        raise RequestValidationError([fault | {"loc": ("body", *fault["loc"])} for fault in faults[:10]]) from error
     check_count(settings, len(items))
     parts = []
     for index, item in enumerate(items):
         name = f"images[{index}]"
-        encoded = "".join(item.image.rpartition(";base64,")[2].split()).rstrip("=")
         try:
-            data = base64.b64decode(
-                encoded.replace("-", "+").replace("_", "/") + "=" * (-len(encoded) % 4), validate=True
-            )
+            encoded = item.image.rpartition(";base64,")[2].encode("ascii")
+            encoded = encoded.translate(URL_SAFE_TO_STANDARD, delete=string.whitespace.encode()).rstrip(b"=")
+            data = base64.b64decode(encoded + b"=" * (-len(encoded) % 4), validate=True)
         except ValueError as error:
             raise BadInput(f"{name}.image is not base64 or a base64 data URL. Nothing is fetched by URL.") from error
-        parts.append((Upload(name, data), item.model_dump(exclude={"image"}, exclude_none=True)))
+        parts.append(
+            (Upload(name, data), {field: value for field in FIELDS if (value := getattr(item, field)) is not None})
+        )
     return parts

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Annotated
 
-from fastapi import Depends, Query, Request
+from fastapi import Depends, Query
 from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 
 from app.api.dependencies import TheService
@@ -11,7 +11,6 @@ from app.errors import BadInput
 from app.operations.samples import Filter
 from app.operations.text import clean_label
 
-PARAMETERS = ("id", "label", "labelled", "external_id", "metadata", "before", "after")
 Whole = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 Moment = Annotated[datetime | None, Query(description="When it was added: ISO 8601, in UTC unless it has an offset.")]
 _METADATA: TypeAdapter[dict[str, str | bool | int | float | None]] = TypeAdapter(
@@ -49,16 +48,6 @@ def _in_utc(moment: datetime | None) -> datetime | None:
         return moment and moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
     except OverflowError as error:
         raise BadInput(f"The time {moment} is out of range.") from error
-
-
-async def refuse_other_parameters(request: Request) -> None:
-    """A misspelt or repeated condition would be ignored, and the change would reach other samples than were meant."""
-    query = request.query_params
-    for name in query:
-        if name not in PARAMETERS:
-            raise BadInput(f"{name!r} is not a condition. Nothing was changed. Use {', '.join(PARAMETERS)}.")
-        if name != "id" and len(query.getlist(name)) > 1:
-            raise BadInput(f"`{name}` is given twice. Nothing was changed. Send one request for each value.")
 
 
 TheFilter = Annotated[Filter, Depends(_filter)]

@@ -1,5 +1,7 @@
 """What every request passes before its body is read: the key, the limit on its size, and room to serve it."""
 
+from functools import partial
+
 from fastapi import Request
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
@@ -7,18 +9,19 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.admission import Admission
 from app.api.problems import as_problem
+from app.api.upload import BodyReceiver
 from app.console.pages import ASSETS
-from app.errors import NightschoolError, TooLarge
+from app.errors import Forbidden, NightschoolError
 from app.operations.keys import Caller, authenticate, is_admin_key
 from app.operations.keys import Scope as KeyScope
 from app.service import Service
-from app.settings import MEGABYTE
 
 PUBLIC_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
 DOCS_ASSETS = "/docs/assets"
 PUBLIC_FOLDERS = (f"{DOCS_ASSETS}/", f"{ASSETS}/")
 IMAGE_ROUTES = {"samples": "teach", "predict": "predict"}  # a path's last part, and its kind for admission
 OTHER_BODY_MEGABYTES = 1
+RECHECK_SECONDS = 0.05  # a quicker body is spared the second look at its key
 
 
 class Guard:
@@ -32,36 +35,36 @@ class Guard:
             return await self._app(scope, receive, send)
         request = Request(scope)
         kind = IMAGE_ROUTES.get(scope["path"].rpartition("/")[2]) if request.method == "POST" else None
-        megabytes = self._service.settings.max_request_megabytes if kind else OTHER_BODY_MEGABYTES
-        received = 0
-
-        def check(size: int) -> None:
-            if size > megabytes * MEGABYTE:
-                raise TooLarge(f"The request is past the limit of {megabytes:g} MB. Split it.")
-            reserve(size)
-
-        async def counting() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            check(received)
-            return message
-
         if not kind:
             # Every other body is JSON, which `curl -d` calls a form. A browser never adds a bearer key by itself, so
             # being lenient lets no other site forge a request.
             MutableHeaders(scope=scope)["content-type"] = "application/json"
+        scheme, _, key = request.headers.get("authorization", "").partition(" ")
+        key = key.strip() if scheme.lower() == "bearer" else ""
+        settings = self._service.settings
         try:
-            with self._admission.enter(kind or "other") as reserve:
-                request.state.caller = await self._caller(request)
-                check(int(request.headers.get("content-length", 0)))
-                await self._app(scope, counting, send)
+            with self._admission.enter(kind or "other", key) as place:
+                request.state.caller = caller = await self._caller(key)
+                body = BodyReceiver(
+                    receive,
+                    place,
+                    megabytes=settings.max_request_megabytes if kind else OTHER_BODY_MEGABYTES,
+                    timeout_seconds=settings.body_timeout_seconds,
+                    is_json=not kind,
+                )
+                body.expect(int(request.headers.get("content-length", 0)))
+                await self._app(scope, partial(self._receive, body, key, caller), send)
         except NightschoolError as error:  # those of the routes are answered further in
             await (await as_problem(request, error))(scope, receive, send)
 
-    async def _caller(self, request: Request) -> Caller:
-        scheme, _, key = request.headers.get("authorization", "").partition(" ")
-        key = key.strip() if scheme.lower() == "bearer" else ""
+    async def _receive(self, body: BodyReceiver, key: str, caller: Caller) -> Message:
+        """A slow upload must not carry a key's rights past their end."""
+        message = await body()
+        if body.is_complete and body.waited_seconds > RECHECK_SECONDS and await self._caller(key) != caller:
+            raise Forbidden("The key's rights changed while the request was sent. Nothing was done. Send it again.")
+        return message
+
+    async def _caller(self, key: str) -> Caller:
         if is_admin_key(self._admin_key, key):
             return Caller(KeyScope.ADMIN)
         return await run_in_threadpool(authenticate, self._service.store, key)

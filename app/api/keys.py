@@ -9,21 +9,30 @@ from pydantic import Field
 from app.api.dependencies import Body, Reply, TheCaller, ThePaging, TheService, needs, unlimited
 from app.operations import keys
 from app.operations.classifiers import NAME
-from app.operations.keys import Scope
+from app.operations.keys import Caller, Scope
 from app.store.queries import Page
 
 router = APIRouter(prefix="/v1/admin/keys", tags=["keys"], dependencies=[*needs(Scope.ADMIN), Depends(unlimited)])
 own_router = APIRouter(tags=["keys"])
+NeighborDetails = Annotated[
+    bool, Field(description="Show neighbours' external ids and metadata to a key with the scope predict or teach.")
+]
 
 
 class Rights(Reply):
     scope: Scope
     classifiers: list[str] | None
+    neighbor_details: bool
 
 
 class NewKey(Body):
     scope: Scope
     classifiers: list[Annotated[str, Field(pattern=f"^{NAME.pattern}$")]] | None = Field(None, min_length=1)
+    neighbor_details: NeighborDetails = False
+
+
+class KeyChanges(Body):
+    neighbor_details: NeighborDetails
 
 
 class Key(Rights):
@@ -42,13 +51,18 @@ async def get_own_rights(caller: TheCaller) -> Rights:
 
 @router.post("", status_code=201)
 def create_key(body: NewKey, service: TheService) -> CreatedKey:
-    row, key = keys.create_key(service.store, body.scope, body.classifiers)
+    row, key = keys.create_key(service.store, Caller(body.scope, body.classifiers, body.neighbor_details))
     return CreatedKey.model_validate(row._asdict() | {"key": key})
 
 
 @router.get("")
 def list_keys(service: TheService, paging: ThePaging) -> Page[Key]:
     return keys.list_keys(service.store, paging).map(Key.model_validate)
+
+
+@router.patch("/{id}")
+def change_key(id: str, body: KeyChanges, service: TheService) -> Key:
+    return Key.model_validate(keys.show_neighbor_details(service.store, id, shown=body.neighbor_details))
 
 
 @router.delete("/{id}", status_code=204)

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from anyio.to_thread import current_default_thread_limiter
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.types import ASGIApp
 
@@ -25,6 +25,7 @@ from app.api import (
 from app.api.admission import Admission
 from app.api.guard import DOCS_ASSETS, Guard
 from app.api.observer import Observer
+from app.api.parameters import refuse_unknown_parameters
 from app.console import pages
 from app.service import Service
 
@@ -35,7 +36,7 @@ def create_api(service: Service, admin_key: str) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         # A thread for every request that can be admitted, so that one kind never waits for another's.
-        current_default_thread_limiter().total_tokens += len(admission.rooms) * admission.most_requests
+        current_default_thread_limiter().total_tokens += admission.most_requests
         yield
 
     api = FastAPIOffline(  # the page where users paste a key loads no script from another host
@@ -50,9 +51,10 @@ def create_api(service: Service, admin_key: str) -> ASGIApp:
     api.add_middleware(Guard, service=service, admin_key=admin_key, admission=admission)
     problems.install(api)
     pages.install(api)
-    api.include_router(keys.own_router)
-    for resource in (predictions, samples, classifiers, labels, insight, nights, schedules, versions, keys, metrics):
-        api.include_router(resource.router)
+    resources = (predictions, samples, classifiers, labels, insight, nights, schedules, versions, keys)
+    for router in (keys.own_router, *(resource.router for resource in resources)):
+        api.include_router(router, dependencies=[Depends(refuse_unknown_parameters)])
+    api.include_router(metrics.router)
 
     @api.get("/healthz", tags=["health"])
     async def health() -> dict[str, str]:

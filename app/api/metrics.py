@@ -50,7 +50,7 @@ class Metrics:
         waiting = GaugeMetricFamily("nightschool_open_requests", "Waiting or being answered.", labels=["kind"])
         refused = CounterMetricFamily("nightschool_refused_requests", "Refused for overload.", labels=["kind"])
         for kind, room in self._admission.rooms.items():
-            waiting.add_metric([kind], room.requests)
+            waiting.add_metric([kind], room.requests.used)
             refused.add_metric([kind], room.refused)
         try:
             stored = self._stored()

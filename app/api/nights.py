@@ -31,17 +31,18 @@ class Night(Reply):
     finished_at: datetime | None
 
 
-def _reply(service: Service, night: Row, classifier: Row) -> Night:
-    fields = night._asdict() | {"classifier": classifier.name}
+def _reply(service: Service, night: dict[str, Any], classifier: Row) -> Night:
+    fields = night | {"classifier": classifier.name}
     # A client that reads "promoted" expects the next answer to come from the new version.
-    if night.version == classifier.active_version and service.registry.is_swapping(classifier):
+    if night["version"] == classifier.active_version and service.registry.is_swapping(classifier):
         fields |= {"state": NightState.RUNNING, "finished_at": None}
     return Night.model_validate(fields)
 
 
 @router.post("/classifiers/{name}/nights", status_code=202)
 def start_night(name: str, service: TheService, body: NightRequest | None = None) -> Night:
-    return _reply(service, *classifiers.start_night(service.store, name, body or NightRequest()))
+    night, classifier = classifiers.start_night(service.store, name, body or NightRequest())
+    return _reply(service, night._asdict(), classifier)
 
 
 @router.get("/classifiers/{name}/nights")

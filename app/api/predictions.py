@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 
 from app.api.bodies import OPENAPI_BODY, Submissions
-from app.api.dependencies import TheService, needs
+from app.api.dependencies import TheCaller, TheService, needs
 from app.operations.keys import Scope
 from app.operations.predict import Predictions, predict
 
@@ -18,10 +18,19 @@ def predict_images(
     name: str,
     submissions: Submissions,
     service: TheService,
+    caller: TheCaller,
     top_k: Annotated[int, Query(ge=1)] = 5,
     labels: Annotated[list[str] | None, Query(description="Choose among these only.")] = None,
     capture: Annotated[bool, Query(description="Keep the images for review.")] = False,
 ) -> Predictions:
-    found = predict(service, name, submissions, top_k=top_k, among=labels, capture=capture)
+    found = predict(
+        service,
+        name,
+        submissions,
+        top_k=top_k,
+        among=labels,
+        capture=capture,
+        neighbor_details=caller.sees_neighbor_details,
+    )
     request.app.state.metrics.count(name, found)
     return found

@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect
 
 from app.errors import NightschoolError, Overloaded, StoreUnavailable
 
-HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}
+HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: {"Retry-After": "5"}}
 
 log = logging.getLogger(__name__)
 

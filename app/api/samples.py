@@ -3,11 +3,12 @@
 from datetime import datetime
 from typing import Any
 
-from fastapi import APIRouter, Depends, Response
+from fastapi import APIRouter, Response
+from pydantic import Field
 
 from app.api.bodies import OPENAPI_BODY, Submissions
 from app.api.dependencies import Body, Reply, TheCaller, ThePaging, TheService, needs
-from app.api.filters import TheFilter, refuse_other_parameters
+from app.api.filters import TheFilter
 from app.operations import samples
 from app.operations.keys import Scope
 from app.operations.teach import OnConflict, Taught, teach
@@ -24,11 +25,17 @@ class TaughtSamples(Reply):
     samples: list[Taught]
 
 
+class Alias(Reply):
+    external_id: str | None
+    metadata: dict[str, Any] | None
+
+
 class Sample(Reply):
     id: str
     label: str | None
     external_id: str | None
     metadata: dict[str, Any] | None
+    also_sent_as: list[Alias] = Field(description="The other external ids and metadata that this image came with.")
     media_type: str
     has_image: bool
     captured: bool
@@ -63,12 +70,12 @@ def list_samples(name: str, service: TheService, which: TheFilter, paging: ThePa
     return samples.list_samples(service.store, name, which, paging).map(Sample.model_validate)
 
 
-@router.patch("", dependencies=[*needs(Scope.CURATE), Depends(refuse_other_parameters)])
+@router.patch("", dependencies=needs(Scope.CURATE))
 def relabel_samples(name: str, body: Relabelling, service: TheService, which: TheFilter) -> Count:
     return Count(count=samples.relabel_matching(service.store, name, which, _label(service, body.label)))
 
 
-@router.delete("", dependencies=[*needs(Scope.CURATE), Depends(refuse_other_parameters)])
+@router.delete("", dependencies=needs(Scope.CURATE))
 def delete_samples(name: str, service: TheService, which: TheFilter) -> Count:
     return Count(count=samples.delete_matching(service.store, name, which))
 

@@ -35,6 +35,11 @@ def folder_names(labels: Iterable[str]) -> dict[str, str]:
     return names
 
 
+def row_of(path: Path, label: str | None, sent: dict[str, Any]) -> list[str]:
+    metadata = "" if sent["metadata"] is None else json.dumps(sent["metadata"], ensure_ascii=False)
+    return [path.as_posix(), label or "", sent["external_id"] or "", metadata]
+
+
 def export(
     name: Name, folder: Annotated[Path, typer.Argument(help="A new or empty folder.")], as_json: AsJson = False
 ) -> None:
@@ -51,27 +56,27 @@ def export(
             if own != label:
                 (folder / own / LABEL_FILE).write_text(label, encoding="utf-8")
 
-        def save(sample: dict[str, Any]) -> list[str] | None:
+        def save(sample: dict[str, Any]) -> list[list[str]]:
+            """Return the sample's rows of the table: one for each external id and metadata that it was sent with."""
             try:
                 image = client.request("GET", f"{path_of(name)}/samples/{sample['id']}/image").content
             except Refused as refusal:
                 if refusal.code == 404:  # deleted or erased meanwhile
-                    return None
+                    return []
                 raise
             kind = sample["media_type"].partition("/")[2]
             path = Path(folders.get(sample["label"], ""), f"{sample['id']}.{SUFFIXES.get(kind, kind)}")
             (folder / path).write_bytes(image)
-            metadata = "" if sample["metadata"] is None else json.dumps(sample["metadata"], ensure_ascii=False)
-            return [path.as_posix(), sample["label"] or "", sample["external_id"] or "", metadata]
+            return [row_of(path, sample["label"], sent) for sent in (sample, *sample["also_sent_as"])]
 
         with progress_bar() as bar, ThreadPoolExecutor(IN_FLIGHT) as pool:
-            rows = [row for row in bar.track(pool.map(save, held), len(held), description="Exporting") if row]
-        write_table(folder / EXPORT_TABLE, rows)
-    erased = len(samples) - len(rows)
+            saved = [rows for rows in bar.track(pool.map(save, held), len(held), description="Exporting") if rows]
+        write_table(folder / EXPORT_TABLE, (row for rows in saved for row in rows))
+    erased = len(samples) - len(saved)
     if as_json:
-        print_json({"exported": len(rows), "without_image": erased})
+        print_json({"exported": len(saved), "without_image": erased})
     else:
-        say(f"Exported {len(rows)} images to {folder}." + (f" {erased} samples have no image left." if erased else ""))
+        say(f"Exported {len(saved)} images to {folder}." + (f" {erased} samples have no image left." if erased else ""))
     raise typer.Exit(INCOMPLETE if erased else 0)
 
 

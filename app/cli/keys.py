@@ -22,11 +22,15 @@ class Scope(StrEnum):
 def create(
     scope: Scope,
     classifiers: Annotated[list[str] | None, typer.Option("--classifier", help="Limit it to these; repeat it.")] = None,
+    neighbor_details: Annotated[
+        bool, typer.Option("--neighbor-details", help="Let it see neighbours' external ids and metadata.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print a new key, which cannot be shown again."""
     with connect() as client:
-        made = client.call("POST", "/admin/keys", json={"scope": scope, "classifiers": classifiers or None})
+        rights = {"scope": scope, "classifiers": classifiers or None, "neighbor_details": neighbor_details}
+        made = client.call("POST", "/admin/keys", json=rights)
     say(f"Key {made['id']} was created.", err)
     print_json(made) if as_json else say(made["key"])
 
@@ -36,10 +40,12 @@ def list_keys(as_json: AsJson = False) -> None:
     """List the keys."""
     with connect() as client:
         found = list(client.items("/admin/keys"))
-    rows = (
-        (key["id"], key["scope"], ", ".join(key["classifiers"] or ["all"]), key["created_at"][:16]) for key in found
-    )
+    rows = ((key["id"], key["scope"], _reach(key["classifiers"]), key["created_at"][:16]) for key in found)
     print_json(found) if as_json else print_table(["Id", "Scope", "Classifiers", "Made (UTC)"], rows)
+
+
+def _reach(classifiers: list[str] | None) -> str:
+    return "all" if classifiers is None else ", ".join(classifiers) or "(deleted)"
 
 
 @keys.command()

@@ -20,6 +20,7 @@ HEADINGS = {
 DELIMITERS = ",;\t|"
 MOST_TITLE_ROWS = 20
 FORMULA = re.compile(r"'*[=+\-@\t\r]")  # a cell that a spreadsheet would run, behind any quotes that stop it
+SEPARATOR_HINT = re.compile(r"sep=.?$", re.IGNORECASE)  # a first line that tells Excel the delimiter
 Lines = list[tuple[int, list[str]]]
 
 
@@ -38,7 +39,7 @@ def read_table(file: Path, encoding: str) -> Iterator[TableRow]:
             f"{file} is not {encoding}. Save it as CSV UTF-8, or give --encoding, such as cp1252 or utf-16."
         ) from error
     try:
-        columns, width, lines = _layout(file, [_lines(text, delimiter) for delimiter in DELIMITERS])
+        columns, width, lines = _layout(file, text)
     except csv.Error as error:
         raise BadInput(f"{file} is not a CSV table ({error}). Save it again.") from error
     for number, cells in lines:
@@ -54,7 +55,7 @@ def read_table(file: Path, encoding: str) -> Iterator[TableRow]:
         path, label = _path(file, values.pop("path")), values.pop("label", None)
         try:
             fields = values | ({"metadata": json.loads(values["metadata"])} if "metadata" in values else {})
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise BadInput(f"The metadata on line {number} of {file} is not JSON ({error}).") from error
         yield TableRow(path, label and normal_label(label), fields)
 
@@ -62,11 +63,29 @@ def read_table(file: Path, encoding: str) -> Iterator[TableRow]:
 def _lines(text: str, delimiter: str) -> Lines:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     lines = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
-    return [(number, cells) for number, cells in lines if any(cells) and not cells[0].lower().startswith("sep=")]
+    return [
+        (number, cells)
+        for number, cells in lines
+        if any(cells) and not (number == 1 and SEPARATOR_HINT.match(cells[0]))
+    ]
 
 
-def _layout(file: Path, readings: list[Lines]) -> tuple[dict[str, int], int, Lines]:
+def _exported_lines(text: str) -> Lines | None:
+    """Read a table that `write_table` may have written. It pads no cell, so spaces in an external id are the id's."""
+    if text.partition("\n")[0].rstrip("\r") != ",".join(HEADINGS):
+        return None
+    reader = csv.reader(io.StringIO(text, newline=""))
+    _, *lines = ((reader.line_num, cells) for cells in reader if any(cells))
+    id_column = list(HEADINGS).index("external_id")
+    others = (cell for _, cells in lines for column, cell in enumerate(cells) if column != id_column)
+    return lines if all(cell == cell.strip() for cell in others) else None
+
+
+def _layout(file: Path, text: str) -> tuple[dict[str, int], int, Lines]:
     """Return the columns, the width and the lines, from the first reading that has headings or two plain columns."""
+    if exported := _exported_lines(text):
+        return {key: column for column, key in enumerate(HEADINGS)}, len(HEADINGS), exported
+    readings = [_lines(text, delimiter) for delimiter in DELIMITERS]
     for lines in readings:
         for index, (number, cells) in enumerate(lines[:MOST_TITLE_ROWS]):
             words = [re.sub(r"[\s_-]", "", cell.lower()) for cell in cells]

@@ -1,6 +1,8 @@
 """Version 0: a backbone as it was published, copied once into the store and shared by every classifier."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -13,57 +15,59 @@ from app.learning.network import Network
 from app.learning.pixels import RawPixels
 from app.learning.pretrained import DEFAULT_INPUT_SIZE, PretrainedNetwork
 from app.settings import PIXELS_BACKBONE
-from app.store.blobs import BASES, MANIFEST, Blobs, sha256_of
+from app.store.bases import base_key, base_lock
+from app.store.blobs import MANIFEST, Blobs, sha256_of
 from app.store.database import Store
 from app.store.files import remove_folder
 
 
 def ensure_base(store: Store, backbone: str, input_size: int | None) -> VersionFiles:
-    """Return version 0 of `pixels`, a checkpoint folder or a hub name, and make whichever of its files are damaged.
+    with holding_base(store, backbone, input_size) as base:
+        return base
+
+
+@contextmanager
+def holding_base(store: Store, backbone: str, input_size: int | None) -> Iterator[VersionFiles]:
+    """Give version 0 of `pixels`, a checkpoint folder or a hub name, and keep it from being swept meanwhile.
 
     A hub name keeps the revision first fetched. Weights that are fitted to a small size have a key of their own,
     since a store may hold the unfitted ones for that size, and templates that they made.
     """
     is_folder = Path(backbone).is_absolute()
     revision = sha256_of(require_checkpoint(Path(backbone), backbone) / "model.safetensors") if is_folder else ""
-    name = f"{backbone}\n{revision}\n{input_size}"
-    ensure = partial(_ensure, store, backbone, revision, input_size)
-    if backbone == PIXELS_BACKBONE or (input_size or DEFAULT_INPUT_SIZE) >= DEFAULT_INPUT_SIZE:
-        return ensure(_key(name), fitted=False)
-    if store.blobs.files.get(f"{_key(name)}/{MANIFEST}") is not None:
-        ensure(_key(name), fitted=False)
-    return ensure(_key(f"{name}\nfitted"), fitted=True)
+    ensure = partial(_ensure, store.blobs, backbone, revision, input_size)
+    fitted = backbone != PIXELS_BACKBONE and (input_size or DEFAULT_INPUT_SIZE) < DEFAULT_INPUT_SIZE
+    unfitted_key = base_key(backbone, revision, input_size, fitted=False)
+    if fitted and store.blobs.files.get(f"{unfitted_key}/{MANIFEST}") is not None:
+        with base_lock(store, unfitted_key):
+            ensure(fitted=False)
+    with base_lock(store, base_key(backbone, revision, input_size, fitted=fitted)):
+        yield ensure(fitted=fitted)
 
 
-def _key(name: str) -> str:
-    return BASES + hashlib.sha256(name.encode()).hexdigest()[:24]
-
-
-def _ensure(
-    store: Store, backbone: str, revision: str, input_size: int | None, key: str, *, fitted: bool
-) -> VersionFiles:
-    blobs, is_folder = store.blobs, bool(revision)
-    with store.database.lock(key.replace("/", "-")):
-        try:
-            return _read(blobs, key)
-        except Damaged as error:
-            damaged = error.facts["files"]
-        network: Network
-        if backbone == PIXELS_BACKBONE:
-            network = RawPixels(input_size)
-        else:
-            checkpoint = Path(backbone) if is_folder else require_checkpoint(download(backbone), backbone)
-            revision = revision or checkpoint.name
-            network = _from_checkpoint(checkpoint, backbone, input_size)
-            if fitted:
-                network.backbone.fit_size(network.input_size)
-        remove_folder(unfinished := blobs.local_folder(f"{key}.unfinished"))
-        try:
-            write_version(unfinished, network, {"backbone": backbone, "revision": revision})
-            blobs.put_version(key, [f for f in unfinished.iterdir() if f.name in damaged or MANIFEST in damaged])
-        finally:
-            remove_folder(unfinished)
+def _ensure(blobs: Blobs, backbone: str, revision: str, input_size: int | None, *, fitted: bool) -> VersionFiles:
+    """Make whichever of a base's files are missing or damaged."""
+    key = base_key(backbone, revision, input_size, fitted=fitted)
+    try:
         return _read(blobs, key)
+    except Damaged as error:
+        damaged = error.facts["files"]
+    network: Network
+    if backbone == PIXELS_BACKBONE:
+        network = RawPixels(input_size)
+    else:
+        checkpoint = Path(backbone) if revision else require_checkpoint(download(backbone), backbone)
+        revision = revision or checkpoint.name
+        network = _from_checkpoint(checkpoint, backbone, input_size)
+        if fitted:
+            network.backbone.fit_size(network.input_size)
+    remove_folder(unfinished := blobs.local_folder(f"{key}.unfinished"))
+    try:
+        write_version(unfinished, network, {"backbone": backbone, "revision": revision})
+        blobs.put_version(key, [file for file in unfinished.iterdir() if file.name in damaged or MANIFEST in damaged])
+    finally:
+        remove_folder(unfinished)
+    return _read(blobs, key)
 
 
 def _read(blobs: Blobs, key: str) -> VersionFiles:

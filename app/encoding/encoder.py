@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from app.encoding.crop import Crop
-from app.encoding.decode import Pixels, Upload, decode
+from app.encoding.decode import Pixels, Upload
 from app.encoding.gpu import GpuRuntime
 from app.encoding.hardware import Hardware
+from app.encoding.reading import Reading
 from app.encoding.version_files import VersionFiles, probe_image
 from app.learning.integers import round_weights
 from app.learning.network import Network
@@ -35,9 +35,9 @@ class Encoder:
         probe = probe_image(self.input_size)[0].numpy()
         files.check_probe(self._runtime([lambda: probe] * hardware.threads)[0])  # once a thread, to warm each
 
-    def encode(self, uploads: Sequence[Upload], crop: Crop | None) -> Tensor:
+    def encode(self, uploads: Sequence[Upload], reading: Reading) -> Tensor:
         """Return float16 templates [uploads, 2, width]: rounded as stored, so that a restart changes nothing."""
-        return self._runtime([partial(decode, upload, self.input_size, crop) for upload in uploads]).half()
+        return self._runtime([partial(reading.pixels, upload, self.input_size) for upload in uploads]).half()
 
     def as_served(self, network: Network) -> Network:
         """Round the weights of this version's network in place, as this encoder has."""

@@ -50,6 +50,15 @@ class VersionFiles:
     def is_pretrained(self) -> bool:
         return self.manifest["kind"] == PretrainedNetwork.kind
 
+    def stored(self) -> dict[str, object]:
+        """Return the columns of a version's row that follow from its files."""
+        return {
+            "backbone": self.manifest["source"]["backbone"],
+            "folder": self.key,
+            "manifest_sha256": self.manifest_sha256,
+            "copies_images": self.manifest["kind"] == RawPixels.kind,
+        }
+
     def load_network(self) -> Network:
         kind = next(kind for kind in KINDS if kind.kind == self.manifest["kind"])
         with MODEL_LOCK:

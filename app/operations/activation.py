@@ -3,14 +3,15 @@
 import sqlalchemy as sa
 
 from app.errors import Conflict
-from app.operations.erasure import mark_absorbed
-from app.store.queries import active_version, has_template, needs_template
+from app.operations.budget import refill_unsearched_labels
+from app.operations.erasure import erase_absorbed
+from app.store.queries import active_version, has_template, lacks_template
 from app.store.tables import Row, classifiers, now, samples, versions
 
 
 def refuse_loss(connection: sa.Connection, classifier: Row, version: Row) -> None:
     serving = has_template(active_version(connection, classifier).id)
-    lost = sa.select(sa.func.count()).select_from(samples).where(needs_template(version), ~samples.c.has_image, serving)
+    lost = sa.select(sa.func.count()).select_from(samples).where(lacks_template(version), ~samples.c.has_image, serving)
     if count := connection.scalar(lost):
         raise Conflict(
             f"Version {version.number} has no template for {count} samples of {classifier.name!r} whose images were "
@@ -24,5 +25,6 @@ def switch_to(connection: sa.Connection, classifier: Row, version: Row) -> None:
     switched = {"active_version": version.number, "activation": classifier.activation + 1}
     connection.execute(classifiers.update().where(classifiers.c.id == classifier.id).values(switched))
     connection.execute(versions.update().where(versions.c.id == version.id).values(activated_at=now()))
+    refill_unsearched_labels(connection, version)
     if not classifier.keep_images:
-        mark_absorbed(connection, version)
+        erase_absorbed(connection, version)

@@ -22,7 +22,7 @@ from app.store.engines import SQLITE_FILE
 from app.store.files import disk_errors, make_folder, remove_folder, sync
 from app.store.jobs import hand_out_nights
 from app.store.schema import MARKER
-from app.store.tables import Row, classifiers, discarded, identity, keys, metadata, samples, versions
+from app.store.tables import Row, classifiers, discarded, identity, keys, metadata, samples, unscrubbed, versions
 
 ROWS_AT_ONCE = 1000
 IMAGES_AT_ONCE = 32
@@ -102,7 +102,7 @@ def _copy_rows(source: Store, target: Store) -> None:
     with source.read() as reading, target.write() as writing:
         _require_empty(writing)
         for table in metadata.sorted_tables:
-            if table not in (identity, discarded):
+            if table not in (identity, discarded, unscrubbed):
                 for rows in reading.execute(table.select().execution_options(yield_per=ROWS_AT_ONCE)).partitions():
                     writing.execute(table.insert(), [row._asdict() for row in rows])
         hand_out_nights(writing)

@@ -6,10 +6,12 @@ from typing import Annotated, Any, Literal
 import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict, Field
 
-from app.encoding.bases import ensure_base
+from app.encoding.bases import ensure_base, holding_base
 from app.encoding.crop import WHOLE, Crop
+from app.encoding.reading import Reading
 from app.errors import BadInput, Conflict
-from app.operations.nights import NightRequest, queue_night
+from app.operations.keys import withdraw_from_keys
+from app.operations.nights import NightRequest, end_nights, open_night, queue_night
 from app.operations.schedules import write_schedule
 from app.service import Service
 from app.store.blobs import classifier_key
@@ -24,8 +26,9 @@ from app.store.queries import (
     next_change,
     read_page,
     reread_classifier,
+    scrub_later,
 )
-from app.store.tables import Row, classifiers, now, samples, versions
+from app.store.tables import NightState, Row, aliases, classifiers, keys, labels, nights, now, samples, versions
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 Strictness = Annotated[float, Field(ge=0, le=1, description="The label is null when novelty is above 1 less this.")]
@@ -63,18 +66,13 @@ def create_classifier(service: Service, name: str, choices: Choices) -> None:
             parameter="name",
         )
     store, backbone = service.store, choices.backbone or service.settings.backbone
-    base = ensure_base(store, backbone, choices.input_size)
-    with store.write() as connection:
+    with holding_base(store, backbone, choices.input_size) as base, store.write() as connection:
         if find_classifier(connection, name):
             raise Conflict(f"Classifier {name!r} exists already. Choose another name, or delete it first.")
         added = classifiers.insert().values(name=name, **choices.stored()).returning(classifiers.c.id)
         classifier_id = connection.execute(added).scalar_one()
-        files = {"folder": base.key, "manifest_sha256": base.manifest_sha256}
-        connection.execute(
-            versions.insert().values(
-                classifier_id=classifier_id, number=0, backbone=backbone, crop=choices.crop, activated_at=now(), **files
-            )
-        )
+        first = {"classifier_id": classifier_id, "number": 0, "activated_at": now()}
+        connection.execute(versions.insert().values(first | base.stored() | Reading(choices.crop).stored()))
         write_schedule(connection, classifier_id)
 
 
@@ -113,7 +111,7 @@ def change_classifier(store: Store, name: str, changes: Choices) -> None:
     with store.read() as connection:
         classifier = get_classifier(connection, name)
         active = active_version(connection, classifier)
-    backbone, crop = changes.backbone or active.backbone, given.get("crop", active.crop) or WHOLE
+    backbone = changes.backbone or active.backbone
     if backbone != active.backbone or changes.input_size:  # fail now rather than in the night
         ensure_base(store, backbone, given.get("input_size", classifier.settings["input_size"]))
     with store.write() as connection:
@@ -122,8 +120,23 @@ def change_classifier(store: Store, name: str, changes: Choices) -> None:
         connection.execute(classifiers.update().where(classifiers.c.id == classifier.id).values(merged.stored()))
         if merged.k != classifier.settings["k"]:
             next_change(connection, classifier.id)
-        if (backbone, crop) != (active.backbone, active.crop or WHOLE):
-            queue_night(connection, classifier, NightRequest(backbone=backbone, crop=crop))
+        _aim_rebuild(connection, reread_classifier(connection, classifier.id), changes)
+
+
+def _aim_rebuild(connection: sa.Connection, classifier: Row, changes: Choices) -> None:
+    """The last word on backbone and crop wins: a rebuild that is on its way to others is cancelled."""
+    active, night = active_version(connection, classifier), open_night(connection, classifier.id)
+    pending = NightRequest.model_validate(night.request if night else {})
+    serving = active.backbone, active.crop or WHOLE
+    coming = pending.backbone or serving[0], pending.crop or serving[1]
+    wanted = changes.backbone or coming[0], (changes.crop or WHOLE) if "crop" in changes.model_fields_set else coming[1]
+    if wanted == coming:
+        return
+    if night and coming != serving:
+        reason = "The backbone or the crop was changed again meanwhile."
+        end_nights(connection, nights.c.id == night.id, NightState.CANCELLED, reason)
+    if wanted != serving:
+        queue_night(connection, classifier, NightRequest(backbone=wanted[0], crop=wanted[1]))
 
 
 def start_night(store: Store, name: str, request: NightRequest) -> tuple[Row, Row]:
@@ -140,6 +153,8 @@ def delete_classifier(store: Store, name: str) -> None:
     with store.write() as connection:
         classifier = get_classifier(connection, name)
         connection.execute(classifiers.delete().where(classifiers.c.id == classifier.id))
+        withdraw_from_keys(connection, name)
+        scrub_later(connection, classifiers, labels, samples, aliases, nights, keys)
         discard(connection, [f"{classifier_key(classifier.id)}/"])
     store.purge()
     store.trim_cache()

@@ -3,15 +3,18 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+import sqlalchemy as sa
 import torch
 
 from app.learning.left_out import leave_out
 from app.learning.rows import spread_evenly
-from app.learning.support import columns_of, mu_of
+from app.learning.support import Member, columns_of, mu_of
 from app.operations.labels import counted
 from app.service import Service
-from app.serving.served import Taught
+from app.serving.served import Served, Taught
+from app.store.database import Store
 from app.store.queries import get_classifier
+from app.store.tables import samples
 
 MOST_ROWS = 12_000
 MOST_ROWS_PER_LABEL = 2000
@@ -77,9 +80,10 @@ class Trial:
 def insight(service: Service, name: str, *, suspect_count: int) -> Insight:
     with service.store.read() as connection:
         classifier = get_classifier(connection, name)
-        labels = [label for label in connection.execute(counted(classifier).order_by("name")) if label.sample_count]
+        labels = connection.execute(counted(classifier).order_by("name")).all()
     served = service.registry.get(classifier)
-    trials = _trials(served.taught(classifier))
+    taught = served.taught(classifier)
+    trials = _trials(taught, _examined(service.store, served, taught))
     fair = Counter((trial.outcome.label, trial.outcome.suggested_label) for trial in trials if trial.is_fair)
     tested = Counter(label for label, _ in fair.elements())
     reports = []
@@ -103,13 +107,28 @@ def insight(service: Service, name: str, *, suspect_count: int) -> Insight:
     )
 
 
-def _trials(taught: Taught) -> list[Trial]:
-    if not taught.members:
+def _examined(store: Store, served: Served, taught: Taught) -> list[Member]:
+    """Spread the examination over every labelled sample, whether or not it is within the budget of templates."""
+    with store.read() as connection:
+        query = sa.select(samples.c.id, samples.c.label_id).where(
+            samples.c.classifier_id == served.version.classifier_id, samples.c.label_id.is_not(None)
+        )
+        stored = connection.execute(query.order_by(samples.c.id)).all()
+    if not stored:
         return []
-    label_ids, labels = columns_of(taught.members)
+    numbers = {label_id: number for number, label_id in enumerate({row.label_id for row in stored})}
+    per_label = min(MOST_ROWS_PER_LABEL, max(3, MOST_ROWS // len(numbers)))
+    rows = spread_evenly(torch.tensor([numbers[row.label_id] for row in stored]), per_label)
+    wanted, known = [stored[row].id for row in rows.tolist()], {member.sample_id: member for member in taught.members}
+    known |= {member.sample_id: member for member in served.read_members([id for id in wanted if id not in known])}
+    return [known[id] for id in wanted if id in known and known[id].label_id in taught.labels]
+
+
+def _trials(taught: Taught, members: list[Member]) -> list[Trial]:
+    if not members:
+        return []
+    label_ids, labels = columns_of(members)
     names = [taught.labels[label_id].name for label_id in label_ids]
-    rows = spread_evenly(labels, min(MOST_ROWS_PER_LABEL, max(3, MOST_ROWS // len(names))))
-    members, labels = [taught.members[row] for row in rows.tolist()], labels[rows]
     mu, fresh = mu_of(members), torch.tensor([member.fresh for member in members])
     trials = []
     for fold in leave_out(taught.adapter, mu, labels, fresh, torch.ones_like(fresh)):

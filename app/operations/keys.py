@@ -2,8 +2,10 @@
 
 import hashlib
 import secrets
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from enum import StrEnum
+
+import sqlalchemy as sa
 
 from app.errors import Forbidden, NotFound, Unauthorized
 from app.store.database import Store
@@ -24,6 +26,12 @@ class Scope(StrEnum):
 class Caller:
     scope: Scope
     classifiers: list[str] | None = None  # none means all
+    neighbor_details: bool = False
+
+    @property
+    def sees_neighbor_details(self) -> bool:
+        """A neighbour's external id and metadata are part of a sample, which takes the scope curate to read."""
+        return self.neighbor_details or self.has(Scope.CURATE)
 
     def has(self, scope: Scope) -> bool:
         order = list(Scope)
@@ -33,7 +41,8 @@ class Caller:
         if not self.has(scope):
             raise Forbidden(f"This key has the scope {self.scope}. Use one with the scope {scope}.")
         if classifier is not None and self.classifiers is not None and classifier not in self.classifiers:
-            raise Forbidden(f"This key is limited to other classifiers. Use one that includes {classifier!r}.")
+            # The name is left out, since it may have been looked up and not given by the caller.
+            raise Forbidden("This key is limited to other classifiers. Use one that includes this one.")
 
 
 def _digest(key: str) -> str:
@@ -53,14 +62,31 @@ def authenticate(store: Store, key: str) -> Caller:
             "The key is missing, wrong or revoked. Send `Authorization: Bearer KEY`; `nightschool key` prints the "
             "admin key."
         )
-    return Caller(Scope(row.scope), row.classifiers)
+    return Caller(Scope(row.scope), row.classifiers, row.neighbor_details)
 
 
-def create_key(store: Store, scope: Scope, classifiers: list[str] | None) -> tuple[Row, str]:
+def create_key(store: Store, rights: Caller) -> tuple[Row, str]:
     key = f"ns_{secrets.token_urlsafe(32)}"
     with store.write() as connection:
-        added = keys.insert().values(sha256=_digest(key), scope=scope, classifiers=classifiers).returning(keys)
-        return connection.execute(added).one(), key
+        return connection.execute(
+            keys.insert().values(sha256=_digest(key), **asdict(rights)).returning(keys)
+        ).one(), key
+
+
+def show_neighbor_details(store: Store, key_id: str, *, shown: bool) -> Row:
+    with store.write() as connection:
+        change = keys.update().where(keys.c.id == key_id).values(neighbor_details=shown)
+        if (row := connection.execute(change.returning(keys)).first()) is None:
+            raise _no_such_key(key_id)
+        return row
+
+
+def withdraw_from_keys(connection: sa.Connection, classifier_name: str) -> None:
+    """A key's right ends with its classifier, or it would open the next one that is given the same name."""
+    for key in connection.execute(keys.select().where(keys.c.classifiers.is_not(None))).all():
+        if classifier_name in key.classifiers:
+            others = [name for name in key.classifiers if name != classifier_name]
+            connection.execute(keys.update().where(keys.c.id == key.id).values(classifiers=others))
 
 
 def list_keys(store: Store, paging: Paging) -> Page[Row]:
@@ -71,4 +97,8 @@ def list_keys(store: Store, paging: Paging) -> Page[Row]:
 def revoke_key(store: Store, key_id: str) -> None:
     with store.write() as connection:
         if not connection.execute(keys.delete().where(keys.c.id == key_id)).rowcount:
-            raise NotFound(f"There is no key with the id {key_id!r}. GET /v1/admin/keys lists them.")
+            raise _no_such_key(key_id)
+
+
+def _no_such_key(key_id: str) -> NotFound:
+    return NotFound(f"There is no key with the id {key_id!r}. GET /v1/admin/keys lists them.")

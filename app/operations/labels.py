@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from app.errors import NotFound
 from app.operations.samples import delete_samples
 from app.store.database import Store
-from app.store.queries import Page, Paging, get_classifier, next_change, read_page
+from app.store.queries import Page, Paging, get_classifier, next_change, read_page, scrub_later
 from app.store.tables import Row, labels, samples
 
 
@@ -27,8 +27,7 @@ def _label(connection: sa.Connection, classifier: Row, label_id: str) -> Row:
 
 def list_labels(store: Store, name: str, paging: Paging) -> Page[Row]:
     with store.read() as connection:
-        query = counted(get_classifier(connection, name)).where(sa.exists().where(samples.c.label_id == labels.c.id))
-        return read_page(connection, query, paging)
+        return read_page(connection, counted(get_classifier(connection, name)), paging)
 
 
 def change_label(store: Store, name: str, label_id: str, changes: dict[str, Any]) -> Row:
@@ -43,6 +42,7 @@ def change_label(store: Store, name: str, label_id: str, changes: dict[str, Any]
             connection.execute(samples.update().where(samples.c.label_id == label.id).values(label_id=target.id))
             connection.execute(labels.delete().where(labels.c.id == label.id))
         next_change(connection, classifier.id, rewrite=True)
+        scrub_later(connection, labels)
         return _label(connection, classifier, target.id)
 
 
@@ -52,5 +52,4 @@ def delete_label(store: Store, name: str, label_id: str) -> None:
         classifier = get_classifier(connection, name)
         label = _label(connection, classifier, label_id)
         delete_samples(connection, classifier, samples.c.label_id == label.id)
-        connection.execute(labels.delete().where(labels.c.id == label.id))
     store.purge()

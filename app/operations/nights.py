@@ -8,11 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from app.encoding.crop import Crop
 from app.errors import BadInput, Conflict, NotFound
 from app.learning.recipes import PAPER_RECIPE, PixelsOptions, PixelsSwrlOptions, PretrainedSwrlOptions, SleepOptions
+from app.operations.reports import with_label_names
 from app.settings import PIXELS_BACKBONE
 from app.store.database import Store
 from app.store.jobs import hand_out_nights
-from app.store.queries import Page, Paging, active_version, get_classifier, read_page
-from app.store.tables import OPEN_STATES, NightState, Row, classifiers, nights, now, samples
+from app.store.queries import Page, Paging, active_version, get_classifier, read_page, reread_classifier
+from app.store.tables import OPEN_STATES, NightState, Row, nights, now, samples
 
 Method = Literal["auto", "sleep", "swrl"]
 OPTIONS: dict[tuple[bool, str], type[SleepOptions | PixelsOptions]] = {  # by whether it is `pixels`, and the method
@@ -66,11 +67,14 @@ def open_night(connection: sa.Connection, classifier_id: str) -> Row | None:
     return connection.execute(query).first()
 
 
+def count_erased(connection: sa.Connection, classifier: Row) -> int:
+    """Count the labelled samples that have no image."""
+    erased = samples.c.classifier_id == classifier.id, samples.c.label_id.is_not(None), ~samples.c.has_image
+    return connection.execute(sa.select(sa.func.count()).where(*erased)).scalar_one()
+
+
 def refuse_rebuild_without_images(connection: sa.Connection, classifier: Row) -> None:
-    erased = sa.select(sa.func.count()).where(
-        samples.c.classifier_id == classifier.id, samples.c.label_id.is_not(None), ~samples.c.has_image
-    )
-    if count := connection.scalar(erased):
+    if count := count_erased(connection, classifier):
         raise Conflict(
             f"A rebuild would lose {count} samples of {classifier.name!r} whose images were erased. "
             "Delete them first, or teach a new classifier."
@@ -100,19 +104,21 @@ def end_nights(connection: sa.Connection, which: sa.ColumnElement[bool], state: 
     return connection.execute(ending.values(state=state, reason=reason, finished_at=now())).rowcount
 
 
-def get_night(store: Store, night_id: str) -> tuple[Row, Row]:
+def get_night(store: Store, night_id: str) -> tuple[dict[str, Any], Row]:
     """Return the night and its classifier."""
     with store.read() as connection:
         if (night := connection.execute(nights.select().where(nights.c.id == night_id)).first()) is None:
             raise NotFound(f"There is no night {night_id!r}. GET /v1/admin/classifiers/NAME/nights lists them.")
-        return night, connection.execute(classifiers.select().where(classifiers.c.id == night.classifier_id)).one()
+        [fields] = with_label_names(connection, night.classifier_id, [night])
+        return fields, reread_classifier(connection, night.classifier_id)
 
 
-def list_nights(store: Store, name: str, paging: Paging) -> tuple[Page[Row], Row]:
+def list_nights(store: Store, name: str, paging: Paging) -> tuple[Page[dict[str, Any]], Row]:
     with store.read() as connection:
         classifier = get_classifier(connection, name)
         query = nights.select().where(nights.c.classifier_id == classifier.id)
-        return read_page(connection, query, paging, newest_first=True), classifier
+        page = read_page(connection, query, paging, newest_first=True)
+        return Page(with_label_names(connection, classifier.id, page.items), page.next), classifier
 
 
 def cancel_night(store: Store, night_id: str) -> None:

@@ -58,6 +58,7 @@ def predict(
     top_k: int,
     among: list[str] | None,
     capture: bool,
+    neighbor_details: bool,
 ) -> Predictions:
     with service.store.read() as connection:
         classifier = get_classifier(connection, name)
@@ -74,13 +75,17 @@ def predict(
         sample_ids = [taught.id for taught in intake.store("skip", lambda rows: templates[rows], captured=True)]
         _evict_captures(service, classifier)
 
-    near = {member.sample_id for answer in found.answers for member, _ in answer.neighbors}
-    with service.store.read() as connection:
-        query = sa.select(samples.c.id, samples.c.external_id, samples.c.metadata).where(samples.c.id.in_(near))
-        details = {row.id: (row.external_id, row.metadata) for row in connection.execute(query)}
+    details = _details_of_neighbors(service, found.answers) if neighbor_details else {}
     pairs = zip(found.answers, sample_ids, strict=True)
     predictions = [as_prediction(classifier, answer, found.labels, details, sample_id) for answer, sample_id in pairs]
     return Predictions(served.version.number, predictions)
+
+
+def _details_of_neighbors(service: Service, answers: Sequence[Answer]) -> dict[str, tuple[Any, Any]]:
+    near = {member.sample_id for answer in answers for member, _ in answer.neighbors}
+    with service.store.read() as connection:
+        query = sa.select(samples.c.id, samples.c.external_id, samples.c.metadata).where(samples.c.id.in_(near))
+        return {row.id: (row.external_id, row.metadata) for row in connection.execute(query)}
 
 
 def most_novelty(classifier: Row, label: Row) -> float:

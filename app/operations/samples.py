@@ -1,7 +1,7 @@
 """Reading, relabelling and deleting samples."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -9,21 +9,25 @@ from typing import Any
 import sqlalchemy as sa
 
 from app.errors import BadInput, Conflict, NotFound
+from app.operations.budget import refill
 from app.store.database import Store
 from app.store.queries import (
     Page,
     Paging,
     active_version,
     discard_images,
+    drop_empty_labels,
     ensure_labels,
     get_classifier,
     has_metadata,
     has_template,
+    is_searched,
     next_change,
     read_page,
     samples_with_labels,
+    scrub_later,
 )
-from app.store.tables import Row, labels, samples
+from app.store.tables import Row, aliases, labels, samples
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,12 +48,18 @@ class Filter:
             None if self.ids is None else samples.c.id.in_(self.ids),
             None if self.label is None else samples.c.label_id == named.correlate(None).scalar_subquery(),
             None if self.labelled is None else samples.c.label_id.is_not(None) == self.labelled,
-            None if self.external_id is None else samples.c.external_id == self.external_id,
             None if self.before is None else samples.c.created_at < self.before,
             None if self.after is None else samples.c.created_at >= self.after,
-            *(has_metadata(connection, key, value) for key, value in (self.metadata or {}).items()),
         ]
+        if described := self._description(connection, samples):
+            aliased = sa.select(aliases.c.sample_id).where(*self._description(connection, aliases))
+            conditions.append(sa.and_(*described) | samples.c.id.in_(aliased))
         return [condition for condition in conditions if condition is not None]
+
+    def _description(self, connection: sa.Connection, table: sa.Table) -> list[sa.ColumnElement[bool]]:
+        """Return the conditions on external id and metadata, which a sample or one of its aliases must meet."""
+        entries = [has_metadata(connection, table, key, value) for key, value in (self.metadata or {}).items()]
+        return entries if self.external_id is None else [table.c.external_id == self.external_id, *entries]
 
     def required(self, connection: sa.Connection, classifier: Row) -> sa.ColumnElement[bool]:
         if not (conditions := self.conditions(connection, classifier)):
@@ -57,12 +67,20 @@ class Filter:
         return sa.and_(*conditions)
 
 
-def list_samples(store: Store, name: str, which: Filter, paging: Paging) -> Page[Row]:
+def _with_aliases(connection: sa.Connection, rows: Sequence[Row]) -> list[dict[str, Any]]:
+    found = defaultdict(list)
+    query = aliases.select().where(aliases.c.sample_id.in_([row.id for row in rows])).order_by(aliases.c.digest)
+    for alias in connection.execute(query):
+        found[alias.sample_id].append(alias)
+    return [row._asdict() | {"also_sent_as": found[row.id]} for row in rows]
+
+
+def list_samples(store: Store, name: str, which: Filter, paging: Paging) -> Page[dict[str, Any]]:
     with store.read() as connection:
         classifier = get_classifier(connection, name)
-        return read_page(
-            connection, samples_with_labels(classifier.id).where(*which.conditions(connection, classifier)), paging
-        )
+        query = samples_with_labels(classifier.id).where(*which.conditions(connection, classifier))
+        page = read_page(connection, query, paging)
+        return Page(_with_aliases(connection, page.items), page.next)
 
 
 def _sample(connection: sa.Connection, classifier: Row, sample_id: str) -> Row:
@@ -73,38 +91,46 @@ def _sample(connection: sa.Connection, classifier: Row, sample_id: str) -> Row:
     return sample
 
 
-def get_sample(store: Store, name: str, sample_id: str) -> Row:
+def get_sample(store: Store, name: str, sample_id: str) -> dict[str, Any]:
     with store.read() as connection:
-        return _sample(connection, get_classifier(connection, name), sample_id)
+        return _with_aliases(connection, [_sample(connection, get_classifier(connection, name), sample_id)])[0]
 
 
 def get_image(store: Store, name: str, sample_id: str) -> tuple[bytes, str]:
     """Return the original bytes and their media type."""
-    sample = get_sample(store, name, sample_id)
-    if not sample.has_image or (data := store.blobs.read_image(sample.classifier_id, sample.id)) is None:
+    with store.read() as connection:
+        sample = _sample(connection, get_classifier(connection, name), sample_id)
+    if not sample.has_image:
         raise NotFound(f"The image of sample {sample_id} was erased. Set keep_images to keep later ones.")
+    if (data := store.blobs.read_image(sample.classifier_id, sample.id)) is None:
+        raise NotFound(f"The image file of sample {sample_id} is missing from the storage. Teach the image again.")
     return data, sample.media_type
 
 
 def _relabel(connection: sa.Connection, classifier: Row, which: sa.ColumnElement[bool], label: str | None) -> int:
     """Return how many samples changed."""
+    version = active_version(connection, classifier)
     label_id = None if label is None else ensure_labels(connection, classifier.id, [label])[label]
     changing = samples.c.classifier_id == classifier.id, which, samples.c.label_id.is_distinct_from(label_id)
-    usable = sa.or_(samples.c.has_image, has_template(active_version(connection, classifier).id))
+    usable = sa.or_(samples.c.has_image, has_template(version.id))
     if label is not None and (empty := connection.scalar(sa.select(samples.c.id).where(*changing, ~usable).limit(1))):
         raise Conflict(
             f"Sample {empty} has neither image nor template left, so a label would teach nothing. "
             "Teach the image again with its label."
         )
-    if lost := Counter(connection.scalars(sa.select(samples.c.label_id).where(*changing))):
+    former_labels = connection.scalars(sa.select(samples.c.label_id).where(*changing)).all()
+    # Confirming the label of a sample that the budget has left out is a correction too.
+    confirmed = sa.and_(samples.c.label_id.is_not(None), ~is_searched(version))
+    touched = samples.c.classifier_id == classifier.id, which, samples.c.label_id.is_distinct_from(label_id) | confirmed
+    if connection.scalar(sa.select(samples.c.id).where(*touched).limit(1)):
         values = {
             "label_id": label_id,
             "change": next_change(connection, classifier.id),
             "corrected": samples.c.corrected | samples.c.captured | samples.c.label_id.is_not(None),
         }
-        connection.execute(samples.update().where(*changing).values(values))
-        _refill(connection, classifier, lost)
-    return lost.total()
+        connection.execute(samples.update().where(*touched).values(values))
+        refill(connection, version, Counter(filter(None, former_labels)))
+    return len(former_labels)
 
 
 def relabel_each(store: Store, name: str, new_labels: Mapping[str, str | None]) -> int:
@@ -113,24 +139,32 @@ def relabel_each(store: Store, name: str, new_labels: Mapping[str, str | None]) 
         classifier, ids_by_label = get_classifier(connection, name), defaultdict(list)
         for sample_id, label in new_labels.items():
             ids_by_label[label].append(_sample(connection, classifier, sample_id).id)
-        return sum(
+        count = sum(
             _relabel(connection, classifier, samples.c.id.in_(ids), label) for label, ids in ids_by_label.items()
         )
+        drop_empty_labels(connection, classifier.id)
+    return count
 
 
 def relabel_matching(store: Store, name: str, which: Filter, label: str | None) -> int:
     with store.write() as connection:
         classifier = get_classifier(connection, name)
-        return _relabel(connection, classifier, which.required(connection, classifier), label)
+        count = _relabel(connection, classifier, which.required(connection, classifier), label)
+        drop_empty_labels(connection, classifier.id)
+    return count
 
 
 def delete_samples(connection: sa.Connection, classifier: Row, which: sa.ColumnElement[bool]) -> int:
-    """Delete rows and templates, discard the images, and return how many samples went."""
+    """Delete rows, templates and emptied labels, discard the images, and return how many samples went."""
     deleting = samples.delete().where(samples.c.classifier_id == classifier.id, which)
-    deleted = connection.execute(deleting.returning(samples.c.id, samples.c.label_id)).all()
+    has_text = (samples.c.external_id.is_not(None) | samples.c.metadata.is_not(None)).label("has_text")
+    deleted = connection.execute(deleting.returning(samples.c.id, samples.c.label_id, has_text)).all()
     if lost := Counter(sample.label_id for sample in deleted if sample.label_id):
         next_change(connection, classifier.id, rewrite=True)
-        _refill(connection, classifier, lost)
+        refill(connection, active_version(connection, classifier), lost)
+        drop_empty_labels(connection, classifier.id)
+    if any(sample.has_text for sample in deleted):  # only such a sample can have aliases
+        scrub_later(connection, samples, aliases)
     discard_images(connection, classifier.id, (sample.id for sample in deleted))
     return len(deleted)
 
@@ -141,20 +175,3 @@ def delete_matching(store: Store, name: str, which: Filter) -> int:
         count = delete_samples(connection, classifier, which.required(connection, classifier))
     store.purge()
     return count
-
-
-def _refill(connection: sa.Connection, classifier: Row, lost: Counter[str | None]) -> None:
-    """Bring back samples that the template budget left out, so that a label with samples always has templates."""
-    version = active_version(connection, classifier)
-    for label_id, count in lost.items():
-        if label_id is not None:
-            spare = sa.select(samples.c.id).where(
-                samples.c.label_id == label_id,
-                samples.c.has_image,
-                samples.c.change <= version.snapshot_change,
-                ~has_template(version.id),
-            )
-            chosen = spare.order_by(samples.c.id.desc()).limit(count).correlate(None)
-            if connection.scalar(chosen.limit(1)):
-                change = next_change(connection, classifier.id)
-                connection.execute(samples.update().where(samples.c.id.in_(chosen)).values(change=change))

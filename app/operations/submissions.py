@@ -12,6 +12,8 @@ from app.settings import MEGABYTE, Settings
 
 MAX_EXTERNAL_ID_CHARACTERS = 500
 MAX_METADATA_BYTES = 16_000
+MAX_METADATA_DEPTH = 64  # replies can be written to about 250 levels, and some clients' parsers stop near 100
+TOO_DEEP = f"`metadata` is nested past the limit of {MAX_METADATA_DEPTH} levels. Flatten it."
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ def submit(
 ) -> Submission:
     if len(upload.data) > settings.max_image_megabytes * MEGABYTE:
         raise TooLarge(f"{upload.name} is past the limit of {settings.max_image_megabytes:g} MB. Scale it down.")
-    if external_id is not None and len(storable(external_id, "The external_id")) > MAX_EXTERNAL_ID_CHARACTERS:
+    if external_id is not None and len(external_id) > MAX_EXTERNAL_ID_CHARACTERS:
         raise TooLarge(
             f"The external_id of {upload.name} is past the limit of {MAX_EXTERNAL_ID_CHARACTERS} characters."
         )
@@ -45,7 +47,7 @@ def submit(
         inspect(upload, max_megapixels=settings.max_image_megapixels),
         hashlib.sha256(upload.data).hexdigest(),
         None if label is None else clean_label(label, settings.max_label_characters),
-        external_id,
+        storable(external_id, "The external_id") if external_id else None,
         None if metadata is None else _checked_metadata(metadata, upload.name),
     )
 
@@ -53,6 +55,8 @@ def submit(
 def _checked_metadata(metadata: object, name: str) -> dict[str, Any]:
     if not isinstance(metadata, dict):
         raise BadInput(f'The metadata of {name} must be a JSON object, such as {{"camera": 3}}.')
+    if _is_deeper(metadata, MAX_METADATA_DEPTH):
+        raise BadInput(TOO_DEEP)
     try:
         size = len(json.dumps(metadata, allow_nan=False, ensure_ascii=False).encode())
     except ValueError as error:
@@ -62,3 +66,11 @@ def _checked_metadata(metadata: object, name: str) -> dict[str, Any]:
     if size > MAX_METADATA_BYTES:
         raise TooLarge(f"The metadata of {name} is past the limit of {MAX_METADATA_BYTES} bytes.")
     return metadata
+
+
+def _is_deeper(value: object, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    return not levels or any(
+        _is_deeper(item, levels - 1) for item in (value.values() if isinstance(value, dict) else value)
+    )

@@ -1,5 +1,6 @@
 """Adding samples: all of a request, or none."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,21 +11,27 @@ from torch import Tensor
 
 from app.encoding.decode import decode
 from app.encoding.encoder import pack
-from app.errors import Conflict, StoreUnavailable
+from app.errors import Conflict, Overloaded, StoreUnavailable
+from app.operations.aliases import describe_again
+from app.operations.budget import refill
 from app.operations.classifiers import Choices, create_classifier
 from app.operations.submissions import Submission
 from app.service import Service
 from app.store.blobs import image_key
 from app.store.queries import (
+    active_version,
     add_templates,
+    drop_empty_labels,
     ensure_labels,
     find_classifier,
     get_classifier,
+    has_template,
+    is_searched,
     next_change,
     reread_classifier,
     samples_with_labels,
 )
-from app.store.tables import Row, new_id, samples
+from app.store.tables import Row, new_id, samples, templates
 
 OnConflict = Literal["error", "relabel", "skip"]
 
@@ -54,14 +61,11 @@ def teach(
 
 @dataclass(frozen=True)
 class Plan:
-    stored: dict[str, Row]  # this and the other fields are by content hash
+    stored: dict[str, Row]  # this and the next three are by content hash
     labels: dict[str, str | None]  # as they will be
-    changes: set[str]  # new or relabelled
+    changes: set[str]  # new, relabelled, repaired, or brought back into the search
+    needs_encoding: set[str]  # new, repaired, or changed with no image left to encode later
     duplicates: list[bool]  # in request order
-
-    @property
-    def needs_template(self) -> set[str]:
-        return {key for key in self.changes if key not in self.stored or not self.stored[key].has_image}
 
 
 class Intake:
@@ -70,90 +74,142 @@ class Intake:
     def __init__(
         self, service: Service, classifier_id: str, version_id: str, submissions: Sequence[Submission]
     ) -> None:
-        self._store, self._classifier_id, self._version_id = service.store, classifier_id, version_id
+        self._store, self._hardware = service.store, service.hardware
+        self._classifier_id, self._version_id = classifier_id, version_id
         self._submissions = submissions
         self._first_rows = {submission.content_hash: row for row, submission in reversed(list(enumerate(submissions)))}
-        self._ids = {submission.content_hash: new_id() for submission in submissions}
+        self._new_ids = {submission.content_hash: new_id() for submission in submissions}
         self._templates: dict[str, bytes] = {}
+        self._written: set[str] = set()  # hashes whose image lies under its new id
+        self._damaged: Set[str] = set()  # hashes of stored samples whose file is missing or differs
 
     def store(
         self, on_conflict: OnConflict, encode: Callable[[list[int]], Tensor], *, captured: bool = False
     ) -> list[Taught]:
         """`encode` gives the templates of these submissions. It runs outside the lock, and never for a duplicate."""
-        spare: Set[str] = self._ids.keys()
+        spare: Set[str] = self._new_ids.keys()
         try:
+            self._damaged = self._find_damaged()
             with self._store.read() as connection:
                 plan = self._plan(connection, on_conflict)
             while True:
-                self._prepare(plan.needs_template - self._templates.keys(), encode)
+                self._prepare(plan, encode)
                 with self._store.write() as connection:
                     plan = self._plan(connection, on_conflict)
-                    if plan.needs_template <= self._templates.keys():
+                    if self._is_prepared(plan):
                         spare = plan.stored.keys()
                         return self._commit(connection, plan, captured=captured)
         finally:  # files of a refused request, or of samples that another request stored first
             with suppress(StoreUnavailable):  # they are swept later
-                unused = spare & self._templates.keys()
-                self._store.blobs.files.delete([image_key(self._classifier_id, self._ids[key]) for key in unused])
+                unused = (self._new_ids[key] for key in spare & self._written)
+                self._store.blobs.files.delete([image_key(self._classifier_id, id) for id in unused])
 
-    def _prepare(self, hashes: Set[str], encode: Callable[[list[int]], Tensor]) -> None:
-        if rows := sorted(self._first_rows[key] for key in hashes):
-            chosen = [self._submissions[row] for row in rows]
-            self._templates |= {s.content_hash: pack(t) for s, t in zip(chosen, encode(rows), strict=True)}
-            images = {self._ids[submission.content_hash]: submission.upload.data for submission in chosen}
-            self._store.blobs.write_images(self._classifier_id, images)
+    def _image(self, key: str) -> bytes:
+        return self._submissions[self._first_rows[key]].upload.data
+
+    def _find_damaged(self) -> set[str]:
+        def is_whole(row: Row) -> bool:
+            return self._store.blobs.read_image(self._classifier_id, row.id) == self._image(row.content_hash)
+
+        query = sa.select(samples.c.id, samples.c.content_hash).where(
+            samples.c.classifier_id == self._classifier_id,
+            samples.c.content_hash.in_(self._new_ids),
+            samples.c.has_image,
+        )
+        with self._store.read() as connection:
+            held = connection.execute(query).all()
+        return {
+            row.content_hash for row, whole in zip(held, self._hardware.map(is_whole, held), strict=True) if not whole
+        }
+
+    def _is_prepared(self, plan: Plan) -> bool:
+        return plan.needs_encoding <= self._templates.keys() and plan.changes - plan.stored.keys() <= self._written
+
+    def _prepare(self, plan: Plan, encode: Callable[[list[int]], Tensor]) -> None:
+        """An image that was erased is encoded again, but stays erased."""
+        if rows := sorted(self._first_rows[key] for key in plan.needs_encoding - self._templates.keys()):
+            keys = [self._submissions[row].content_hash for row in rows]
+            self._templates |= zip(keys, map(pack, encode(rows)), strict=True)
+        new = plan.changes - plan.stored.keys() - self._written
+        self._written |= new
+        ids = {key: self._new_ids[key] for key in new}
+        ids |= {key: row.id for key, row in plan.stored.items() if key in self._damaged and row.has_image}
+        if ids:
+            self._store.blobs.write_images(self._classifier_id, {id: self._image(key) for key, id in ids.items()})
 
     def _plan(self, connection: sa.Connection, on_conflict: OnConflict) -> Plan:
-        reread_classifier(connection, self._classifier_id)
-        query = samples_with_labels(self._classifier_id).where(samples.c.content_hash.in_(self._ids))
-        stored = {row.content_hash: row for row in connection.execute(query)}
-        plan = Plan(stored, {key: row.label for key, row in stored.items()}, set(), [])
+        active = active_version(connection, reread_classifier(connection, self._classifier_id))
+        query = samples_with_labels(self._classifier_id).add_columns(
+            is_searched(active).label("is_searched"), (samples.c.has_image | has_template(active.id)).label("has_use")
+        )
+        rows = connection.execute(query.where(samples.c.content_hash.in_(self._new_ids)))
+        stored = {row.content_hash: row for row in rows}
+        plan = Plan(stored, {key: row.label for key, row in stored.items()}, set(), set(), [])
         conflicts = []
         for index, submission in enumerate(self._submissions):
-            key, label = submission.content_hash, submission.label
+            key, label, row = submission.content_hash, submission.label, stored.get(submission.content_hash)
             known, before = key in plan.labels, plan.labels.get(key)
             differs = label is not None and label != before
-            if not known or (differs and (before is None or on_conflict == "relabel")):
+            is_news = not known or (differs and (before is None or on_conflict == "relabel"))
+            if is_news:
                 plan.labels[key] = label
-                plan.changes.add(key)
-                plan.duplicates.append(False)
-                continue
-            if differs and on_conflict == "error":
-                sample_id = stored[key].id if key in stored else None
+            elif differs and on_conflict == "error":
                 name = submission.upload.name
-                conflicts.append({"index": index, "file": name, "sample_id": sample_id, "label": before})
-            plan.duplicates.append(True)
+                conflicts.append({"index": index, "file": name, "sample_id": row and row.id, "label": before})
+            repairs = row is not None and (key in self._damaged or (before is not None and not row.has_use))
+            confirms = row is not None and label is not None and not differs and not row.is_searched
+            plan.duplicates.append(not is_news and not (repairs and key not in plan.changes))
+            if is_news or repairs or confirms:
+                plan.changes.add(key)
+                if row is None or repairs or not row.has_image:
+                    plan.needs_encoding.add(key)
         if conflicts:
             listed = "; ".join(f"{conflict['file']} has the label {conflict['label']!r}" for conflict in conflicts)
             raise Conflict(
                 f"Nothing was stored: {listed}. Add ?on_conflict=relabel or ?on_conflict=skip.", conflicts=conflicts
             )
+        if active.id != self._version_id and any(not stored[key].has_use for key in plan.changes & stored.keys()):
+            raise Overloaded("A new version is being loaded, and nothing was done. Try again shortly.", overloaded=True)
         return plan
 
     def _commit(self, connection: sa.Connection, plan: Plan, *, captured: bool) -> list[Taught]:
-        ids = self._ids | {key: row.id for key, row in plan.stored.items()}
+        ids = self._new_ids | {key: row.id for key, row in plan.stored.items()}
         if plan.changes:
-            change = next_change(connection, self._classifier_id)
-            names = (label for key, label in plan.labels.items() if label is not None and key in plan.changes)
-            label_ids = ensure_labels(connection, self._classifier_id, names)
-            added = []
-            for key in plan.changes:
-                submission = self._submissions[self._first_rows[key]]
-                values: dict[str, Any] = {"label_id": label_ids.get(plan.labels[key] or ""), "change": change}
+            self._write_changes(connection, plan, ids, captured=captured)
+        taught = []
+        for index, (submission, is_duplicate) in enumerate(zip(self._submissions, plan.duplicates, strict=True)):
+            key = submission.content_hash
+            if key in plan.stored or index != self._first_rows[key]:
+                sent = {"external_id": submission.external_id, "metadata": submission.metadata}
+                describe_again(connection, ids[key], sent, replace=not is_duplicate)
+            taught.append(Taught(ids[key], plan.labels[key], is_duplicate))
+        return taught
+
+    def _write_changes(self, connection: sa.Connection, plan: Plan, ids: dict[str, str], *, captured: bool) -> None:
+        change = next_change(connection, self._classifier_id)
+        names = (label for key, label in plan.labels.items() if label is not None and key in plan.changes)
+        label_ids = ensure_labels(connection, self._classifier_id, names)
+        added, lost = [], Counter[str]()
+        for key in plan.changes:
+            submission = self._submissions[self._first_rows[key]]
+            values: dict[str, Any] = {"label_id": label_ids.get(plan.labels[key] or ""), "change": change}
+            if row := plan.stored.get(key):
+                corrected = values["label_id"] is not None and (row.label is not None or row.captured)
+                connection.execute(samples.update().where(samples.c.id == row.id).values(corrected=corrected, **values))
+                if row.label_id not in (None, values["label_id"]):
+                    lost[row.label_id] += 1
+            else:
+                identity = {"id": ids[key], "classifier_id": self._classifier_id, "content_hash": key}
                 given = {"external_id": submission.external_id, "metadata": submission.metadata}
-                if row := plan.stored.get(key):
-                    values |= {name: value for name, value in given.items() if value is not None}
-                    corrected = row.label is not None or row.captured
-                    connection.execute(
-                        samples.update().where(samples.c.id == row.id).values(corrected=corrected, **values)
-                    )
-                else:
-                    identity = {"id": ids[key], "classifier_id": self._classifier_id, "content_hash": key}
-                    added.append(
-                        identity | values | given | {"media_type": submission.media_type, "captured": captured}
-                    )
-            if added:
-                connection.execute(samples.insert(), added)
-            add_templates(connection, self._version_id, {ids[key]: self._templates[key] for key in plan.needs_template})
-        keys = [submission.content_hash for submission in self._submissions]
-        return [Taught(ids[key], plan.labels[key], again) for key, again in zip(keys, plan.duplicates, strict=True)]
+                added.append(identity | values | given | {"media_type": submission.media_type, "captured": captured})
+        if added:
+            connection.execute(samples.insert(), added)
+        for key in plan.needs_encoding & plan.stored.keys():  # a night may have carried it over, which is less exact
+            former = templates.update().where(
+                templates.c.sample_id == ids[key], templates.c.version_id == self._version_id
+            )
+            connection.execute(former.values(data=self._templates[key]))
+        add_templates(connection, self._version_id, {ids[key]: self._templates[key] for key in plan.needs_encoding})
+        if lost:
+            refill(connection, active_version(connection, reread_classifier(connection, self._classifier_id)), lost)
+            drop_empty_labels(connection, self._classifier_id)

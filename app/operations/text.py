@@ -17,7 +17,8 @@ def normal_label(text: str) -> str:
 
 
 def clean_label(text: str, max_characters: int) -> str:
-    label = normal_label(text)
+    # Normalising shortens text by a factor of 4 at most, and takes long on a huge one.
+    label = normal_label(text) if len(text := text.strip()) <= 4 * max_characters else text
     if not label:
         raise BadInput("A label is blank. Give it a name, or leave it out for a sample without a label.")
     if len(label) > max_characters:

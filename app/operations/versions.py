@@ -1,9 +1,13 @@
 """A classifier's history, and going back or forward in it."""
 
+from typing import Any
+
 import sqlalchemy as sa
 
+from app.encoding.stored import encode_missing, refuse_missing_images
 from app.operations.activation import refuse_loss, switch_to
 from app.operations.nights import end_nights
+from app.operations.reports import with_label_names
 from app.service import Service
 from app.store.database import Store
 from app.store.queries import Page, Paging, get_classifier, get_version, read_page, reread_classifier
@@ -19,12 +23,14 @@ def _with_reports(classifier: Row) -> sa.Select[*tuple[object, ...]]:
     )
 
 
-def list_versions(store: Store, name: str, paging: Paging) -> Page[Row]:
+def list_versions(store: Store, name: str, paging: Paging) -> Page[dict[str, Any]]:
     with store.read() as connection:
-        return read_page(connection, _with_reports(get_classifier(connection, name)), paging, newest_first=True)
+        classifier = get_classifier(connection, name)
+        page = read_page(connection, _with_reports(classifier), paging, newest_first=True)
+        return Page(with_label_names(connection, classifier.id, page.items), page.next)
 
 
-def activate(service: Service, name: str, number: int) -> Row:
+def activate(service: Service, name: str, number: int) -> dict[str, Any]:
     """Return once the version serves. It is loaded first, so one that cannot serve never becomes the active one."""
     store, registry = service.store, service.registry
     with store.read() as connection:
@@ -33,6 +39,9 @@ def activate(service: Service, name: str, number: int) -> Row:
         refuse_loss(connection, classifier, version)
     with registry.swap_lock(classifier.id):
         served = registry.load(version)
+        if classifier.active_version != number:
+            not_found = encode_missing(store, version, served.encoder, after_change=version.snapshot_change)
+            refuse_missing_images(store, not_found)
         with store.write() as connection:
             classifier = reread_classifier(connection, classifier.id)
             if classifier.active_version != number:
@@ -42,7 +51,7 @@ def activate(service: Service, name: str, number: int) -> Row:
             waiting = sa.and_(nights.c.id == version.night_id, nights.c.state == NightState.AWAITING_APPROVAL)
             connection.execute(nights.update().where(waiting).values(state=NightState.PROMOTED))
             query = _with_reports(reread_classifier(connection, classifier.id)).where(versions.c.id == version.id)
-            activated = connection.execute(query).one()
+            [activated] = with_label_names(connection, classifier.id, connection.execute(query).all())
         registry.install(served)
     store.purge()
     return activated

@@ -58,8 +58,8 @@ def _spread(store: Store, name: str, number: int, *, label_count: int, count: in
     with store.read() as connection:
         classifier = get_classifier(connection, name)
         version = get_version(connection, classifier, number)
-        used = labels.c.classifier_id == classifier.id, sa.exists().where(samples.c.label_id == labels.c.id)
-        chosen = connection.scalars(sa.select(labels.c.id).where(*used).order_by(labels.c.id).limit(label_count)).all()
+        label_ids = sa.select(labels.c.id).where(labels.c.classifier_id == classifier.id).order_by(labels.c.id)
+        chosen = connection.scalars(label_ids.limit(label_count)).all()
         query = sa.select(samples.c.id, labels.c.name, templates.c.data).select_from(samples.join(labels))
         query = query.join(templates, template_under(version.id)).order_by(samples.c.content_hash)
         rows = [

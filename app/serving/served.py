@@ -12,7 +12,8 @@ import torch
 from app.encoding.decode import Upload
 from app.encoding.encoder import STORED_DTYPE, Encoder
 from app.encoding.hardware import Hardware
-from app.encoding.stored import encode_missing, read_pixels
+from app.encoding.reading import Reading
+from app.encoding.stored import encode_missing, encode_stored, read_pixels
 from app.errors import BadInput, Conflict
 from app.learning.adapter import Adapter, Plain
 from app.learning.calibration import Calibration, calibrate
@@ -20,7 +21,7 @@ from app.learning.day import Day, fit_adapter
 from app.learning.rows import spread_evenly
 from app.learning.support import Answer, Member, SupportSet, columns_of, mu_of
 from app.store.database import Store
-from app.store.queries import reread_classifier, template_under
+from app.store.queries import has_template, is_searched, reread_classifier, template_under, was_trained
 from app.store.tables import Row, labels, samples, templates
 
 MOST_FITTED = 16_000
@@ -58,7 +59,7 @@ class Served:
         self._rested_at = 0.0
 
     def encode(self, uploads: Sequence[Upload]) -> torch.Tensor:
-        return self.encoder.encode(uploads, self.version.crop)
+        return self.encoder.encode(uploads, Reading.of(self.version))
 
     def sync(self, change: int) -> None:
         """Apply the stored changes that this process lacks, at least up to number `change`."""
@@ -93,6 +94,16 @@ class Served:
         with self._lock:
             members = [self._members[sample_id] for sample_id in sorted(self._members)]
             return Taught(members, self._labels, self._support.adapter, self._support.calibration)
+
+    def read_members(self, sample_ids: Sequence[str]) -> list[Member]:
+        """Return samples that need not be in the support set. One with no template gets it now, if it has its image."""
+        wanted = samples.c.id.in_(sample_ids)
+        with self._store.read() as connection:
+            query = sa.select(samples.c.id).where(wanted, samples.c.has_image, ~has_template(self.version.id))
+            lacking = connection.scalars(query).all()
+        encode_stored(self._store, self.version, self.encoder, lacking)
+        with self._store.read() as connection:
+            return [self._member(row) for row in connection.execute(self._member_rows().where(wanted))]
 
     def refit_is_due(self) -> bool:
         return self._changed_at is not None and time.monotonic() >= min(
@@ -130,7 +141,7 @@ class Served:
                 self.version.classifier_id,
                 [members[row].sample_id for row in rows.tolist()],
                 self.encoder.input_size,
-                self.version.crop,
+                Reading.of(self.version),
             ),
             network=self.encoder.files.load_network,
         )
@@ -152,14 +163,12 @@ class Served:
         with self._store.read() as connection:
             change = reread_classifier(connection, version.classifier_id).change
         # Whatever changed up to `change` has its template after this. Later changes are applied again next time.
-        encode_missing(self._store, version, self.encoder, after_change=self._change)
+        encode_missing(self._store, version, self.encoder, after_change=max(self._change, version.snapshot_change))
         with self._store.read() as connection:
             classifier = reread_classifier(connection, version.classifier_id)
             rewritten, self._k = classifier.last_rewrite > self._change, classifier.settings["k"]
-            columns = [samples.c[name] for name in ("id", "label_id", "change", "held_out", "has_image")]
-            mu = sa.func.substr(templates.c.data, 1, self.encoder.mu_bytes, type_=sa.LargeBinary).label("mu")
-            query = sa.select(*columns, mu).join(templates, template_under(version.id))
-            changed = connection.execute(query.where(own, samples.c.change > self._change)).all()
+            query = self._member_rows().where(samples.c.change > self._change, is_searched(version))
+            changed = connection.execute(query).all()
             labelled = sa.select(samples.c.id, samples.c.label_id, samples.c.has_image)
             labelled = labelled.where(own, samples.c.label_id.is_not(None))
             current = connection.execute(labelled).all() if rewritten and self._members else None
@@ -188,13 +197,18 @@ class Served:
         if gone or put:
             self._changed_at = time.monotonic()
 
+    def _member_rows(self) -> sa.Select[*tuple[object, ...]]:
+        columns = [samples.c[name] for name in ("id", "label_id", "change", "held_out", "has_image")]
+        mu = sa.func.substr(templates.c.data, 1, self.encoder.mu_bytes, type_=sa.LargeBinary).label("mu")
+        query = sa.select(*columns, templates.c.trained, mu).join(templates, template_under(self.version.id))
+        return query.where(samples.c.classifier_id == self.version.classifier_id)
+
     def _member(self, row: Row) -> Member:
-        fresh = row.change > self.version.snapshot_change
         return Member(
             sample_id=row.id,
             label_id=row.label_id,
             mu=np.frombuffer(row.mu, STORED_DTYPE),
-            fresh=fresh,
-            trained=not fresh and not row.held_out,
+            fresh=row.change > self.version.snapshot_change,
+            trained=was_trained(row, self.version),
             has_image=row.has_image,
         )

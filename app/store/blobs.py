@@ -67,6 +67,11 @@ class Blobs:
         """Return None for an image that was deleted since its row was read."""
         return self.files.get(image_key(classifier_id, sample_id))
 
+    def image_ids(self, classifier_id: str) -> set[str]:
+        """Return the ids of the samples whose image is among the files."""
+        prefix = image_key(classifier_id, "")
+        return {key.removeprefix(prefix) for key, _ in self.files.list(prefix)}
+
     def local_folder(self, key: str) -> Path:
         return self._local.root / key
 
@@ -96,14 +101,12 @@ class Blobs:
             )
         return folder
 
-    def trim_cache(self, kept: Mapping[str, str]) -> None:
-        """Drop this machine's copies of versions other than those `kept`: manifests' checksums by key."""
+    def trim_cache(self, kind: str, kept: Mapping[str, str]) -> None:
+        """Drop this machine's copies of the BASES or CLASSIFIERS' versions not `kept`: manifests' checksums by key."""
         needed = set(kept.values())
         # A copy that is still being written has a suffix.
-        self._machine.delete(
-            [key for key, _ in self._machine.list(COMPILED + CLASSIFIERS) if Path(key).stem not in needed]
-        )
+        self._machine.delete([key for key, _ in self._machine.list(COMPILED + kind) if Path(key).stem not in needed])
         if self._local is not self.files:
-            for key, written in list(self._local.list(CLASSIFIERS)):
+            for key, written in list(self._local.list(kind)):
                 if (folder := key.rpartition("/")[0]) not in kept and time.time() - written > UNPUBLISHED_SECONDS:
                     remove_folder(self.local_folder(folder))

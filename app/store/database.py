@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from app.errors import NightschoolError, StoreUnavailable
 from app.settings import Settings
-from app.store.blobs import Blobs
+from app.store.blobs import CLASSIFIERS, Blobs
 from app.store.engines import Database, Postgres, Sqlite, database_errors
 from app.store.files import make_folder
 from app.store.schema import migrate, pair
@@ -76,7 +76,7 @@ class Store:
     def trim_cache(self) -> None:
         with self.read() as connection:
             kept = dict(connection.execute(sa.select(versions.c.folder, versions.c.manifest_sha256)).all())
-        self.blobs.trim_cache(kept)
+        self.blobs.trim_cache(CLASSIFIERS, kept)
 
     def close(self) -> None:
         self.database.engine.dispose()

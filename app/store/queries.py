@@ -1,7 +1,7 @@
 """Queries that several operations share."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -9,7 +9,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from app.errors import NotFound
 from app.store.blobs import image_key
-from app.store.tables import Row, classifiers, discarded, labels, samples, templates, versions
+from app.store.tables import Row, classifiers, discarded, labels, samples, templates, unscrubbed, versions
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,13 @@ def ensure_labels(connection: sa.Connection, classifier_id: str, names: Iterable
     return ids
 
 
+def drop_empty_labels(connection: sa.Connection, classifier_id: str) -> None:
+    """A label exists while a sample has it. Its name may be as private as the samples were."""
+    is_used = sa.exists().where(samples.c.label_id == labels.c.id)
+    if connection.execute(labels.delete().where(labels.c.classifier_id == classifier_id, ~is_used)).rowcount:
+        scrub_later(connection, labels)
+
+
 def samples_with_labels(classifier_id: str) -> sa.Select[*tuple[object, ...]]:
     return (
         sa.select(samples, labels.c.name.label("label"))
@@ -100,14 +107,16 @@ def samples_with_labels(classifier_id: str) -> sa.Select[*tuple[object, ...]]:
     )
 
 
-def has_metadata(connection: sa.Connection, key: str, value: str | float | bool | None) -> sa.ColumnElement[bool]:
+def has_metadata(
+    connection: sa.Connection, table: sa.Table, key: str, value: str | float | bool | None
+) -> sa.ColumnElement[bool]:
     if connection.dialect.name == "postgresql":
         stored, wanted = (
             sa.cast(sa.func.replace(text, r"\u0000", r"\ufffd"), postgresql.JSONB)  # which cannot hold a NUL
-            for text in (sa.cast(samples.c.metadata, sa.Text), json.dumps({key: value}))
+            for text in (sa.cast(table.c.metadata, sa.Text), json.dumps({key: value}))
         )
         return stored.contains(wanted)
-    entries = sa.func.json_each(samples.c.metadata).table_valued("key", "type", "atom")
+    entries = sa.func.json_each(table.c.metadata).table_valued("key", "type", "atom")
     if value is None or isinstance(value, bool):
         return sa.exists().where(entries.c.key == key, entries.c.type == json.dumps(value))
     return sa.exists().where(
@@ -120,41 +129,68 @@ def template_under(version_id: str) -> sa.ColumnElement[bool]:
 
 
 def has_template(version_id: str) -> sa.Exists:
-    return sa.exists().where(template_under(version_id))
+    return sa.exists().where(template_under(version_id)).correlate(samples)
 
 
-def needs_template(version: Row) -> sa.ColumnElement[bool]:
-    """Match the samples that belong in a version's support set but have no template under it."""
+def lacks_template(version: Row) -> sa.ColumnElement[bool]:
+    """Match the classifier's labelled samples that have no template under a version."""
     return sa.and_(
-        samples.c.classifier_id == version.classifier_id,
-        samples.c.change > version.snapshot_change,
-        samples.c.label_id.is_not(None),
-        ~has_template(version.id),
+        samples.c.classifier_id == version.classifier_id, samples.c.label_id.is_not(None), ~has_template(version.id)
     )
 
 
-def add_templates(connection: sa.Connection, version_id: str, data: Mapping[str, bytes]) -> None:
+def is_searched(version: Row) -> sa.ColumnElement[bool]:
+    """Match the samples that count in a version's answers once labelled: the day's, and those its night chose."""
+    chosen = sa.exists().where(template_under(version.id), templates.c.chosen).correlate(samples)
+    return sa.or_(samples.c.change > version.snapshot_change, chosen)
+
+
+def was_trained(sample: Row, version: Row) -> bool:
+    """Tell from a sample's `change` and `held_out`, and its template's `trained`, whether a version learnt from it."""
+    return sample.trained or (sample.change <= version.snapshot_change and not sample.held_out)
+
+
+def add_templates(
+    connection: sa.Connection,
+    version_id: str,
+    data: Mapping[str, bytes],
+    *,
+    chosen: Container[str] = (),
+    trained: Container[str] = (),
+) -> None:
     """Store templates by sample id. The first writer wins, and samples or versions deleted meanwhile are left out."""
-    source = sa.select(samples.c.id, versions.c.id, sa.bindparam("blob", type_=sa.LargeBinary)).where(
+    given = [sa.bindparam(f"given_{name}", type_=templates.c[name].type) for name in ("data", "chosen", "trained")]
+    source = sa.select(samples.c.id, versions.c.id, *given).where(
         samples.c.id == sa.bindparam("sample"),
         versions.c.id == version_id,
         versions.c.classifier_id == samples.c.classifier_id,
     )
-    if data:
-        statement = _insert_new(connection, templates).from_select(["sample_id", "version_id", "data"], source)
-        connection.execute(statement, [{"sample": sample_id, "blob": blob} for sample_id, blob in data.items()])
+    rows = [
+        {"sample": id, "given_data": blob, "given_chosen": id in chosen, "given_trained": id in trained}
+        for id, blob in data.items()
+    ]
+    if rows:
+        columns = ["sample_id", "version_id", "data", "chosen", "trained"]
+        connection.execute(insert_new(connection, templates).from_select(columns, source), rows)
+
+
+def scrub_later(connection: sa.Connection, *tables: sa.Table) -> None:
+    """Say that users' text was deleted from these tables, for `app.store.scrubbing`."""
+    if connection.dialect.name == "sqlite":
+        connection.execute(insert_new(connection, unscrubbed), [{"table_name": table.name} for table in tables])
 
 
 def discard(connection: sa.Connection, keys: Iterable[str]) -> None:
     """Mark files for `Store.purge`, which the caller runs after the commit."""
     if rows := [{"key": key} for key in keys]:
-        connection.execute(_insert_new(connection, discarded), rows)
+        connection.execute(insert_new(connection, discarded), rows)
 
 
 def discard_images(connection: sa.Connection, classifier_id: str, sample_ids: Iterable[str]) -> None:
     discard(connection, (image_key(classifier_id, sample_id) for sample_id in sample_ids))
 
 
-def _insert_new(connection: sa.Connection, table: sa.Table) -> sa.Insert:
+def insert_new(connection: sa.Connection, table: sa.Table) -> sa.Insert:
+    """Return an insert that passes over rows which exist already."""
     insert = postgresql.insert(table) if connection.dialect.name == "postgresql" else sqlite.insert(table)
     return insert.on_conflict_do_nothing()

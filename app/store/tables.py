@@ -120,7 +120,7 @@ samples = sa.Table(
     sa.Column("external_id", sa.Text),
     sa.Column("metadata", sa.JSON(none_as_null=True)),
     _counter("change"),  # when it was added or last relabelled
-    sa.Column("group_number", sa.BigInteger),  # set with `held_out` at the first snapshot, and never changed
+    sa.Column("group_number", sa.BigInteger),  # set with `held_out` by the first night that reads it, for life
     sa.Column("held_out", sa.Boolean),
     _created_at(),
     sa.UniqueConstraint("classifier_id", "content_hash"),
@@ -128,6 +128,17 @@ samples = sa.Table(
     sa.Index(None, "classifier_id", "change"),
     sa.Index(None, "classifier_id", "external_id"),
     sa.Index(None, "label_id", "id"),
+)
+
+# A sample has one external id and one metadata. When its image is sent again with others, they are kept here.
+aliases = sa.Table(
+    "aliases",
+    metadata,
+    _owner("sample", primary_key=True),
+    sa.Column("digest", sa.Text, primary_key=True),  # of the next two, so that a retry adds nothing
+    sa.Column("external_id", sa.Text),
+    sa.Column("metadata", sa.JSON(none_as_null=True)),
+    sa.Index(None, "external_id"),
 )
 
 versions = sa.Table(
@@ -139,8 +150,10 @@ versions = sa.Table(
     sa.Column("backbone", sa.Text, nullable=False),
     sa.Column("folder", sa.Text, nullable=False),
     sa.Column("crop", sa.JSON(none_as_null=True)),  # here and not in the folder, which classifiers may share
+    sa.Column("decoding_rules", sa.Integer, nullable=False),  # those of `app.encoding.decode` that it was made with
+    sa.Column("copies_images", sa.Boolean, nullable=False),  # its templates are small pictures: unslept `pixels`
     sa.Column("manifest_sha256", sa.Text, nullable=False),
-    # Samples changed after this are the day's, and each needs a template. Of the others, the night chose.
+    # Samples changed after this are the day's, and are all searched. Of the others, the night chose.
     _counter("snapshot_change"),
     sa.Column("night_id", sa.Text),
     _created_at(),
@@ -154,6 +167,8 @@ templates = sa.Table(
     _owner("sample", primary_key=True),
     _owner("version", primary_key=True),
     sa.Column("data", sa.LargeBinary, nullable=False),  # little-endian float16 [2, width]
+    sa.Column("chosen", sa.Boolean, nullable=False),  # the version's night put it within the label's budget
+    sa.Column("trained", sa.Boolean, nullable=False),  # the network learnt from it, even if it is held out now
     sa.Index(None, "version_id"),
 )
 
@@ -198,11 +213,15 @@ keys = sa.Table(
     sa.Column("sha256", sa.Text, nullable=False, unique=True),
     sa.Column("scope", sa.Text, nullable=False),
     sa.Column("classifiers", sa.JSON(none_as_null=True)),  # names; none means all
+    sa.Column("neighbor_details", sa.Boolean, nullable=False),  # it sees neighbours' external ids and metadata
     _created_at(),
 )
 
 # One row, which the files repeat.
 identity = sa.Table("identity", metadata, sa.Column("id", sa.Text, primary_key=True))
+
+# The tables from which users' text was deleted since SQLite's file was last scrubbed of it.
+unscrubbed = sa.Table("unscrubbed", metadata, sa.Column("table_name", sa.Text, primary_key=True))
 
 # Keys of files that no row needs any more. They are listed in the transaction that frees them, and deleted after it.
 discarded = sa.Table("discarded", metadata, sa.Column("key", sa.Text, primary_key=True))

@@ -19,7 +19,7 @@ export default async function keys({ signal }) {
       fill(made);
       await refresh();
     };
-    const row = (key) => [h("code", {}, key.id.slice(-8)), key.scope, key.classifiers?.join(", ") ?? "all", when(key.created_at), button("Revoke", revoke(key), "quiet")];
+    const row = (key) => [h("code", {}, key.id.slice(-8)), key.scope, key.classifiers ? key.classifiers.join(", ") || "(deleted)" : "all", when(key.created_at), button("Revoke", revoke(key), "quiet")];
     const rows = (await listAll("admin/keys", signal)).map(row);
     fill(list, rows.length ? table(["Id", "Scope", "Classifiers", "Created", ""], rows) : h("p", {}, "Only the admin key exists. Give each program a key with just the rights that it needs."));
   }

@@ -1,0 +1,33 @@
+"""How a version turns an image file into pixels."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from app.encoding.crop import WHOLE, Crop
+from app.encoding.decode import Pixels, Upload, decode
+from app.store.tables import Row
+
+LATEST_RULES = 2
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Templates can be compared only if their images were read alike, so a version keeps its reading for life."""
+
+    crop: Crop | None
+    rules: int = LATEST_RULES
+
+    @classmethod
+    def of(cls, version: Row) -> Self:
+        return cls(without_whole(version.crop), version.decoding_rules)
+
+    def pixels(self, upload: Upload, size: int) -> Pixels:
+        return decode(upload, size, self.crop)
+
+    def stored(self) -> dict[str, object]:
+        return {"crop": self.crop, "decoding_rules": self.rules}
+
+
+def without_whole(crop: Crop | None) -> Crop | None:
+    """A crop of the whole image is no crop."""
+    return None if crop == WHOLE else crop
