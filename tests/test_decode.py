@@ -1,6 +1,4 @@
 import random
-import struct
-import zlib
 from contextlib import suppress
 
 import numpy as np
@@ -11,14 +9,10 @@ from PIL import Image, ImageCms, ImageOps
 
 from app.encoding.decode import Upload, decode, inspect
 from app.errors import BadInput, NightschoolError, NotAnImage
-from tests.pictures import drawing, saved
+from tests.image_files import PICTURE, deep_png, difference, page, tiff
+from tests.pictures import saved
 
-PICTURE = drawing("triangle", 0).resize((96, 64))
 FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "BMP", "TIFF"]
-
-
-def difference(data, image):
-    return np.abs(decode(Upload("a", data), 32).astype(int) - decode(Upload("b", saved(image)), 32)).mean()
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -49,33 +43,10 @@ def test_transparency_is_white_and_deep_or_printed_colours_are_kept():
         assert difference(saved(Image.fromarray(np.asarray(grey).astype(np.uint16) * scale)), grey) < 1
 
 
-def deep_png(values):
-    """Pillow cannot write 16 bits a colour."""
-    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
-    header = struct.pack(">IIBBBBB", values.shape[1], len(values), 16, 2, 0, 0, 0)
-    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND"]
-    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
-
-
-def deep_tiff(values, *, deflate):
-    data = zlib.compress(values.astype("<u2").tobytes()) if deflate else values.astype("<u2").tobytes()
-    tags = {256: values.shape[1], 257: len(values), 258: 16, 259: 8 if deflate else 1, 262: 2, 273: 8, 277: 3}
-    entries = [struct.pack("<HHII", tag, 4, 1, value) for tag, value in (tags | {279: len(data)}).items()]
-    return (
-        b"II*\0"
-        + struct.pack("<I", 8 + len(data))
-        + data
-        + struct.pack("<H", len(entries))
-        + b"".join(entries)
-        + bytes(4)
-    )
-
-
 @pytest.mark.parametrize("scale", [4, 16, 64, 256, 257])
 def test_sixteen_bit_colour_is_scaled_by_the_bits_in_use(scale):
     values = np.asarray(PICTURE).astype(np.uint16) * scale
-    for data in (deep_png(values), deep_tiff(values, deflate=False), deep_tiff(values, deflate=True)):
+    for data in (deep_png(values), tiff(page(values)), tiff(page(values, deflate=True))):
         assert difference(data, PICTURE) < 1
 
 
