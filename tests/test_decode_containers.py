@@ -129,7 +129,7 @@ def test_garbled_exif_xmp_and_profiles_are_ignored(format, garbage):
     assert difference(data, PICTURE, rules=1) < 3
 
 
-@pytest.mark.parametrize("tag", [700, 34665, 34675, 34853, 282, 270])
+@pytest.mark.parametrize("tag", [700, 34665, 34675, 34853, 282, 270, 330])
 @pytest.mark.parametrize("value", [(TEXT, 4, 0x616161), (SHORT, 2, 7), (7, 900, 2**30), 2**30, 9])
 @pytest.mark.parametrize("deflate", [False, True])
 def test_a_tiffs_garbled_metadata_is_ignored(tag, value, deflate):

@@ -105,6 +105,25 @@ def test_a_full_range_picture_matches_its_original(bits):
         assert difference(deep_png(noisy(fractions * (2**bits - 3))), eight_bits(fractions)) < 1
 
 
+def test_a_page_with_faint_writing_stays_white():
+    sheet = np.ones((100, 100))
+    sheet[20:23], sheet[50] = 0.85, 0
+    assert difference(deep_png(noisy(sheet * 4093)), eight_bits(sheet)) < 4
+
+
+@pytest.mark.parametrize("deflate", [False, True])
+@pytest.mark.parametrize(("channels", "rows"), [(3, 64), (3, 16), (4, 32)])
+def test_colours_in_separate_planes_are_read_whole(deflate, channels, rows):
+    counts = np.dstack([(COLOUR * 4095).round(), np.full(GREY.shape, 65535)]).astype("<u2")[..., :channels]
+    parts = np.moveaxis(counts, 2, 0).reshape(-1, rows, counts.shape[1])
+    strips = [page(part, deflate=deflate)[0] for part in parts]
+    lengths, count = [len(strip) for strip in strips], len(strips)
+    lists = np.array([*np.cumsum([8 + 8 * count, *lengths[:-1]]), *lengths], "<u4").tobytes()
+    layout = {284: 2, 278: rows, 273: (4, count, 8), 279: (4, count, 8 + 4 * count)}
+    tags = page(counts, layout | ({338: 2} if channels == 4 else {}), deflate=deflate)[1]
+    assert difference(tiff((lists + b"".join(strips), tags)), eight_bits(COLOUR)) < 1
+
+
 def test_fractions_and_unsigned_32_bits_match_their_original():
     for fractions in (GREY, GREY / 8):
         assert difference(tiff(page(fractions.astype("<f4"))), eight_bits(fractions)) < 1

@@ -27,6 +27,8 @@ DARKEST_FRACTION, LARGEST_OTHER_UNIT = 1 / 32, 1 / 1024
 NARROW_BAND, NARROW_STATED_BAND = (1 / 8, 1 / 3), (1 / 16, 1 / 8)
 HEADROOM = 1.1  # so that the ends of a stretched band are not clipped
 CENTRED_GAIN = 4  # a scene stretched this much has lost its own brightness anyway, and lies wholly around mid-grey
+# The gap from the median up to white, as a share of the band below the median. A page's paper leaves next to none.
+PAGE_TO_SCENE = (1 / 8, 1 / 2)
 LEAST_WINDOW_IN_NOISE = 64  # standard deviations from black to white, which keeps noise at 4 greys
 # The width of a band in standard deviations of its noise. Noise alone spans 4.1, and from 10 on it is surely a scene.
 NOISE_TO_SCENE = (5, 10)
@@ -69,12 +71,13 @@ def choose_window(samples: Samples, *, is_float: bool, stated_white: float | Non
         white = stated_white
 
     # Stretch a narrow band around its median. A scene moves to mid-grey, so that its background is the same in every
-    # frame. A flat frame, and one of a stated depth, keep their brightness.
+    # frame. A flat frame, a white page and a frame of a stated depth keep their brightness.
     band_window = max(2 * HEADROOM * max(high - median, median - low), quiet_window, finest_window)
     narrow = NARROW_BAND if stated_white is None else NARROW_STATED_BAND
     narrowness = 1 - _ramp((high - low) / high, *narrow) if high > 0 else 0
     width = white * min(1, band_window / white) ** narrowness
-    centring = scene * _ramp(white / width, 1, CENTRED_GAIN) if stated_white is None else 0
+    page = 1 - _ramp((white - median) / max(median - low, finest_window), *PAGE_TO_SCENE)
+    centring = scene * (1 - page) * _ramp(white / width, 1, CENTRED_GAIN) if stated_white is None else 0
     median_grey = (1 - centring) * min(1, median / white) + centring / 2
     black = floor + median - median_grey * width
     return Window(black, black + width)

@@ -132,4 +132,4 @@ def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
         converted = profile and ImageCms.profileToProfile(image, io.BytesIO(profile), SRGB, outputMode="RGB")
     except ImageCms.PyCMSError, TypeError:
         converted = None  # as browsers do, ignore a profile that is broken or made for another colour space
-    return converted or image.convert("RGB")
+    return converted or (image if image.mode == "RGB" else image.convert("RGB"))

@@ -12,7 +12,8 @@ from PIL import Image, ImageFile, TiffImagePlugin
 from PIL.ExifTags import Base as Tag
 
 from app.encoding.brightness import OUTLIER_SHARE, Samples, choose_window, is_spaced_by
-from app.encoding.formats import png
+from app.encoding.formats import png, tiff
+from app.encoding.opening import open_first
 
 LOW_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 DEEP_COLOUR = re.compile(r"(RGB[AX]?|R);16[BLN]")  # Pillow's raw modes. R is the first of separate planes.
@@ -20,7 +21,7 @@ DEEP_GREY_WITH_ALPHA = "LA;16B"
 SAMPLED_SIDE = 256  # a grid of 65,536 pixels places a percentile to within 0.1% of the pixels
 PIXELS_AT_ONCE = 2**18  # so that a panorama is never held as floats
 NO_DATA = 1e30  # maps mark a gap with a float near the largest there is
-WHITE_IS_ZERO, UNSIGNED = 0, 1  # in TIFF's PhotometricInterpretation and SampleFormat
+WHITE_IS_ZERO, UNSIGNED, PLANES = 0, 1, 2  # in TIFF's PhotometricInterpretation, SampleFormat and PlanarConfiguration
 
 View = Callable[[Image.Image], Image.Image]  # takes a part of an image, and blends no pixels
 
@@ -62,7 +63,7 @@ def load_in_eight_bits(
     if raw_mode(file) == DEEP_GREY_WITH_ALPHA:
         deep = DeepImage(_with_raw_modes(file, lambda _: "RGBA"), is_grey_with_alpha=True)
     elif DEEP_COLOUR.fullmatch(raw_mode(file)):
-        deep = DeepImage(file, with_low_bytes(reopen()))
+        deep = DeepImage(file, _low_bytes_of_planes(data) if _has_compressed_planes(file) else with_low_bytes(reopen()))
     else:
         deep = DeepImage(file) if file.mode.startswith(("I", "F")) else None
     file.load()
@@ -85,6 +86,17 @@ def raw_mode(file: ImageFile.ImageFile) -> str:
 def with_low_bytes(file: ImageFile.ImageFile) -> ImageFile.ImageFile:
     """Have Pillow keep the low byte of each 16-bit colour, by naming the other byte order."""
     return _with_raw_modes(file, lambda mode: mode[:-1] + LOW_BYTE_ORDER[mode[-1]])
+
+
+def _has_compressed_planes(file: ImageFile.ImageFile) -> bool:
+    return _tiff_number(file, Tag.PlanarConfiguration) == PLANES and file.tile[0].codec_name == "libtiff"
+
+
+def _low_bytes_of_planes(data: bytes) -> Image.Image:
+    """Pillow ignores the byte order that is named for these, so each plane is read as a grey image."""
+    directory = tiff.main_directory(data)
+    planes = (np.asarray(open_first(directory.plane_as_grey(plane))) for plane in range(3))
+    return Image.merge("RGB", [Image.fromarray(plane.astype(np.uint8)) for plane in planes])
 
 
 def _raw_mode_in(arguments: object) -> str:

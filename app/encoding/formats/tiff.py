@@ -13,7 +13,7 @@ from app.encoding.formats import jpeg
 
 SIGNATURES = tuple(PREFIXES)
 INTEGER_CODES = {1: "B", 3: "H", 4: "I", 6: "b", 8: "h", 9: "i", 13: "I", 16: "Q", 17: "q", 18: "Q"}  # by TIFF's type
-BYTES_TYPES, TEXT_TYPE = (1, 7), 2
+BYTES_TYPES, TEXT_TYPE, LONG, LONG8 = (1, 7), 2, 4, 16
 PREVIEW_OR_MASK = 0b101  # in NewSubfileType
 PREVIEW = 2  # in the older SubfileType
 SENSOR_DATA = (32803, 34892)  # PhotometricInterpretation of a camera's mosaic, and of linear raw
@@ -62,8 +62,10 @@ class Directory:
         if entry is None or (code := INTEGER_CODES.get(entry.type)) is None:
             return ()
         at = entry.position + 4 + self._pointer_bytes
-        if entry.count * struct.calcsize(code) > self._pointer_bytes:
+        if (length := entry.count * struct.calcsize(code)) > self._pointer_bytes:
             [at] = self._read(self._pointer, at)
+        if at + length > len(self._data):
+            return ()  # Pillow and libtiff skip such a tag too
         return self._read(code * min(most, entry.count), at)
 
     def number(self, tag: int) -> int:
@@ -123,10 +125,27 @@ class Directory:
             struct.pack_into(self._order + "H", mended, xmp.position, Tag.XMLPacket + 1)  # a tag with no meaning
         return bytes(mended)
 
+    def plane_as_grey(self, plane: int) -> bytes:
+        """Return the file with one of this image's separate 16-bit planes as its first image."""
+        lists = {Tag.SamplesPerPixel: (1,), Tag.PhotometricInterpretation: (1,), Tag.BitsPerSample: (16,)}
+        for tag in {Tag.StripOffsets, Tag.StripByteCounts, Tag.TileOffsets, Tag.TileByteCounts} & self.entries.keys():
+            values = self.numbers(tag, self.entries[tag].count)
+            per_plane = len(values) // self.number(Tag.SamplesPerPixel)
+            lists[tag] = values[plane * per_plane : (plane + 1) * per_plane]
+        mended = bytearray(self.as_first())
+        value_type, layout = (LONG if self._pointer == "I" else LONG8), self._order + "HH" + 2 * self._pointer
+        for tag, values in lists.items():
+            value_or_pointer = values[0] if len(values) == 1 else len(mended)
+            struct.pack_into(layout, mended, self.entries[tag].position, tag, value_type, len(values), value_or_pointer)
+            mended += struct.pack(f"{self._order}{len(values)}{self._pointer}", *values)
+        if extra := self.entries.get(Tag.ExtraSamples):
+            struct.pack_into(layout, mended, extra.position, Tag.ExtraSamples, value_type, 0, 0)
+        return bytes(mended)
+
 
 def main_directory(data: bytes) -> Directory:
     first = Directory(data)
-    if first.is_preview and first.links():
+    if first.is_preview and (first.links() or Tag.SubIFDs in first.entries):
         main = next((directory for directory in _walk(data, first) if not directory.is_preview), None)
         if main is None:
             raise NoMainImage("holds only previews of an image")
