@@ -91,7 +91,8 @@ def predict_in(service, samples, name="shapes"):
 def night_in(service, name="shapes", **request):
     """Run a night in this process, and return it once its version serves."""
     night, _ = start_night(service.store, name, NightRequest(**request))
-    see_through(service.store, service.settings, night.id, partial(run_night, service.store, service.settings))
+    settings = service.settings.model_copy(update={"threads": 1})  # a tiny network's threads only wait for each other
+    see_through(service.store, settings, night.id, partial(run_night, service.store, settings))
     ended, classifier = get_night(service.store, night.id)
     activate(service, name, classifier.active_version)
     return ended

@@ -1,4 +1,4 @@
-"""The eight invariants in docs/architecture.md, in order, against real processes."""
+"""The first eight invariants in docs/architecture.md, in order, against real processes."""
 
 import re
 import threading

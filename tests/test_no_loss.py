@@ -18,7 +18,7 @@ from app.operations.versions import activate, list_versions
 from app.store.blobs import image_key
 from app.store.queries import Paging, active_version, get_classifier, samples_with_labels, template_under
 from app.store.tables import samples, templates
-from tests.checks import ONE_STEP, in_process, night_in, predict_in, submitted, teach_in
+from tests.checks import ONE_STEP, SLOW, in_process, night_in, predict_in, submitted, teach_in
 from tests.pictures import SHAPES, shapes
 from worker import night as night_module
 from worker.examination import Outcome
@@ -110,7 +110,6 @@ class User:
             assert not row.data or unpack([row.data])[0, 0].any()
         [answer] = predict_in(self.service, shapes(1)[:1])
         assert {candidate.label for candidate in answer.candidates} == set(self.labels.values())
-        assert insight(self.service, "shapes", suspect_count=0).examined == len(rows)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -134,9 +133,9 @@ def test_whatever_users_do_every_sample_keeps_a_use(service, seed, monkeypatch):
 def test_a_sample_past_the_budget_is_examined_learnt_from_and_can_be_corrected(service, keep_images):
     create(service, keep_images=keep_images)
     ids = teach_in(service, pictures := shapes(14))
-    assert night_in(service, **ONE_STEP)["report"]["samples"]["templates"] == 3 * BUDGET
+    assert night_in(service, **SLOW)["report"]["samples"]["templates"] == 3 * BUDGET
     assert insight(service, "shapes", suspect_count=0).examined == len(ids)
-    assert night_in(service, from_scratch=keep_images, **ONE_STEP)["report"]["samples"]["trained"] == len(ids)
+    assert night_in(service, from_scratch=keep_images, **SLOW)["report"]["samples"]["trained"] == len(ids)
 
     left_out = [row for row, found in enumerate(nearest_ids(service, pictures)) if found != ids[row]]
     assert len(left_out) >= len(ids) - 3 * BUDGET

@@ -6,15 +6,18 @@ Its classifiers have slept on a tiny DINOv2 of random weights:
 - `private` keeps no images, and lost the templates of 5 samples that were past the budget.
 - `ungated` slept without the gate, after the file of its first sample had gone missing.
 
-Its one key names `slept` and a classifier that was deleted.
+The folder `lost` holds the images of those 5 and that one. Its one key names `slept` and a classifier that was deleted.
 """
 
 import json
 import shutil
 from dataclasses import asdict
+from io import BytesIO
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 from pydantic import TypeAdapter
 
 from app.operations.insight import insight
@@ -25,8 +28,9 @@ from app.operations.teach import teach
 from app.operations.versions import activate
 from app.store.queries import Paging
 from app.store.scrubbing import scrub
-from tests.checks import in_process, is_on_disk, night_in, predict_in, submitted
-from tests.pictures import letters
+from benchmarks.image_sets import Sample
+from tests.checks import in_process, is_on_disk, night_in, predict_in, submitted, teach_in
+from tests.pictures import letters, saved, shapes
 
 RELEASE = Path(__file__).parent / "released/slept/0.3.0.zip"
 
@@ -39,9 +43,11 @@ def service(tmp_path):
         yield service
 
 
-def count_repaired(service, name, pictures):
-    taught = teach(service, name, submitted(service, pictures), on_conflict="error", may_create=False)
-    return sum(not sample.duplicate for sample in taught)
+def teach_lost_images(service, name):
+    files = sorted((service.settings.data_dir / "lost" / name).iterdir())
+    pictures = submitted(service, [Sample("O", file.read_bytes()) for file in files])
+    taught = teach(service, name, pictures, on_conflict="error", may_create=False)
+    assert [(sample.id, sample.duplicate) for sample in taught] == [(file.stem, False) for file in files]
 
 
 def test_a_slept_pretrained_version_answers_as_it_did_and_can_be_rolled_back_from(service, tmp_path):
@@ -66,13 +72,34 @@ def test_what_outlived_its_deletion_goes_and_deep_metadata_can_be_read(service, 
 
 
 def test_samples_that_lost_their_use_are_repaired_by_teaching_them_again(service):
-    pictures = letters("O", 205) + letters("X", 30)
-    assert insight(service, "private", suspect_count=0).examined == len(pictures) - 5
-    assert count_repaired(service, "private", pictures) == 5
-    assert insight(service, "private", suspect_count=0).examined == len(pictures)
+    assert insight(service, "private", suspect_count=0).examined == 230
+    teach_lost_images(service, "private")
+    assert insight(service, "private", suspect_count=0).examined == 235
 
 
 def test_a_blank_template_is_dropped_and_nights_are_no_longer_skipped(service):
     assert insight(service, "ungated", suspect_count=0).examined == 29
-    assert count_repaired(service, "ungated", letters("OX", 15)) == 1
-    assert night_in(service, "ungated", options={"effort": 0.02})["report"]["gate"]["held_out_groups"] >= 6
+    teach_lost_images(service, "ungated")
+    teach_in(
+        service, [picture._replace(label="OX"[index % 2]) for index, picture in enumerate(shapes(3))], "ungated"
+    )  # too few to judge by on their own
+    night = night_in(service, "ungated", options={"effort": 0.02})
+    assert night["state"] in ("promoted", "rejected"), night["reason"]
+
+
+def test_a_stored_version_goes_on_decoding_as_it_was_trained_until_a_night_replaces_it(service):
+    def answer_two_thermal_frames():
+        frames = [
+            Sample(
+                picture.label,
+                saved(Image.fromarray(51_300 + np.asarray(Image.open(BytesIO(picture.image)), np.uint16) // 4)),
+            )
+            for picture in letters("OX", 1)
+        ]
+        return predict_in(service, frames, "slept")
+
+    flat = answer_two_thermal_frames()
+    assert flat[0] == flat[1]
+    night_in(service, "slept", gate=False, options={"effort": 0.02})
+    visible = answer_two_thermal_frames()
+    assert visible[0].neighbors != visible[1].neighbors

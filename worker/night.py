@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 
 from app.encoding.bases import ensure_base
+from app.encoding.decode import LATEST_RULES
 from app.encoding.encoder import Encoder
 from app.encoding.hardware import Hardware, peak_megabytes
-from app.encoding.reading import LATEST_RULES, Reading, without_whole
+from app.encoding.reading import Reading, without_whole
 from app.encoding.stored import encode_missing, read_pixels, read_uploads, refuse_missing_images
 from app.encoding.version_files import VersionFiles, read_version
 from app.errors import NightschoolError, StoreUnavailable

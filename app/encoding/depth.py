@@ -60,6 +60,7 @@ def load_in_eight_bits(
     file: ImageFile.ImageFile, reopen: Callable[[], ImageFile.ImageFile], data: bytes
 ) -> Image.Image:
     """Load the file, which was opened from `data`. An image of 8 bits is returned as it is."""
+    deep: DeepImage | None
     if raw_mode(file) == DEEP_GREY_WITH_ALPHA:
         deep = DeepImage(_with_raw_modes(file, lambda _: "RGBA"), is_grey_with_alpha=True)
     elif DEEP_COLOUR.fullmatch(raw_mode(file)):

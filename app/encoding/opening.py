@@ -37,7 +37,7 @@ _PREVIEW_ORIENTATION = "preview_orientation"  # a key of `info`. A raw-style TIF
 class _StillGif(GifImagePlugin.GifImageFile):
     """Pillow fills a buffer to erase the first frame with as it opens a file, before any size can be checked."""
 
-    disposal_method = property(lambda _: 0, lambda _, method: None)  # type: ignore[assignment]
+    disposal_method = property(lambda _: 0, lambda _, method: None)
 
 
 @dataclass(frozen=True)

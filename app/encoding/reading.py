@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from app.encoding.crop import WHOLE, Crop
-from app.encoding.decode import Pixels, Upload, decode
+from app.encoding.decode import LATEST_RULES, Pixels, Upload, decode
+from app.errors import NotAnImage
 from app.store.tables import Row
-
-LATEST_RULES = 2
 
 
 @dataclass(frozen=True)
@@ -21,8 +20,11 @@ class Reading:
     def of(cls, version: Row) -> Self:
         return cls(without_whole(version.crop), version.decoding_rules)
 
-    def pixels(self, upload: Upload, size: int) -> Pixels:
-        return decode(upload, size, self.crop)
+    def pixels(self, upload: Upload, size: int, *, keep_shape: bool = False) -> Pixels:
+        try:
+            return decode(upload, size, self.crop, keep_shape=keep_shape, rules=self.rules)
+        except NotAnImage:  # no new upload gets this far, but a raw file's preview was once taught in its place
+            return decode(upload, size, self.crop, keep_shape=keep_shape, rules=1)
 
     def stored(self) -> dict[str, object]:
         return {"crop": self.crop, "decoding_rules": self.rules}

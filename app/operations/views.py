@@ -9,8 +9,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from app.encoding.decode import Pixels, Upload, decode
+from app.encoding.decode import Pixels, Upload
 from app.encoding.encoder import unpack
+from app.encoding.reading import Reading
 from app.encoding.version_files import read_version
 from app.errors import Conflict
 from app.learning.layout import lay_out
@@ -50,7 +51,9 @@ def _saved(pixels: Pixels, format: str) -> bytes:
 def thumbnail(service: Service, name: str, sample_id: str) -> bytes:
     """Return a JPEG, which every browser shows. It is never stored, so erasing an image leaves none behind."""
     upload = Upload(f"Sample {sample_id}", get_image(service.store, name, sample_id)[0])
-    return service.hardware.map(lambda own: _saved(decode(own, THUMBNAIL_SIZE, keep_shape=True), "JPEG"), [upload])[0]
+    return service.hardware.map(
+        lambda own: _saved(Reading(None).pixels(own, THUMBNAIL_SIZE, keep_shape=True), "JPEG"), [upload]
+    )[0]
 
 
 def _spread(store: Store, name: str, number: int, *, label_count: int, count: int) -> tuple[Row, list[Row], Tensor]:

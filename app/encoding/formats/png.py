@@ -96,8 +96,8 @@ def _is_sound(kind: bytes, chunk: memoryview, colour_type: int | None) -> bool:
         return False
     after_keyword = body[len(keyword(chunk)) + 1 :]
     if kind in (b"iCCP", b"zTXt"):
-        return after_keyword[:1] == b"\0" and _inflates(after_keyword[1:])
-    if kind == b"iTXt" and after_keyword[:1] != b"\0":  # compressed, after a language and a translated keyword
+        return bytes(after_keyword[:1]) == b"\0" and _inflates(after_keyword[1:])
+    if kind == b"iTXt" and bytes(after_keyword[:1]) != b"\0":  # compressed, after a language and a translated keyword
         return _inflates(bytes(after_keyword[2:]).split(b"\0", 2)[-1])
     return True
 

@@ -127,6 +127,7 @@ class Directory:
 
     def plane_as_grey(self, plane: int) -> bytes:
         """Return the file with one of this image's separate 16-bit planes as its first image."""
+        lists: dict[Tag, tuple[int, ...]]
         lists = {Tag.SamplesPerPixel: (1,), Tag.PhotometricInterpretation: (1,), Tag.BitsPerSample: (16,)}
         for tag in {Tag.StripOffsets, Tag.StripByteCounts, Tag.TileOffsets, Tag.TileByteCounts} & self.entries.keys():
             values = self.numbers(tag, self.entries[tag].count)
