@@ -1,16 +1,24 @@
-"""Unix cron on top of APScheduler's trigger, whose own reading of a crontab differs from it."""
+"""When a cron line is next due. CronSim reads it as Debian's cron does."""
 
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from apscheduler.triggers.cron import CronTrigger
+from cronsim import CronSim, CronSimError
 
 from app.errors import BadInput
 
-WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
-WEEKDAY_RANGE = re.compile(r"(?:\*|([0-7])(?:-([0-7]))?)(?:/([1-7]))?")
-CALENDAR_CYCLE = timedelta(days=29 * 366)  # every date falls on every weekday within it
+NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+RANGE_UP_TO_SUNDAY = re.compile(r"\b(?!(?:sun|0+)-)(\w+)-(?:sun|0+)\b")  # sat-sun, but not sun-sun
 
 
 def next_run(cron: str, timezone: str, after: datetime) -> datetime:
@@ -20,15 +28,17 @@ def next_run(cron: str, timezone: str, after: datetime) -> datetime:
     that is left out when they go forward is due an hour later.
     """
     zone = _zone(timezone)
-    wall = after.astimezone(zone).replace(tzinfo=UTC, fold=0)
-    triggers = _triggers(cron, until=wall + CALENDAR_CYCLE)
-    while True:
-        fires = [trigger.get_next_fire_time(None, wall + timedelta(microseconds=1)) for trigger in triggers]
-        if not any(fires):
-            raise BadInput(f"The cron line {cron!r} names a date that never comes.")
-        wall = min(filter(None, fires))
-        if (due := wall.replace(tzinfo=zone).astimezone(UTC)) > after:
+    # Just after the clocks went forward, a time that they left out is still to come.
+    day_before = after - timedelta(days=1)
+    start = min(_wall_clock(after, zone), _wall_clock(day_before, zone) + timedelta(days=1))
+    for wall_time in _wall_times(cron, start):
+        if (due := wall_time.replace(tzinfo=zone, fold=0).astimezone(UTC)) > after:
             return due
+    raise BadInput(f"The cron line {cron!r} names a date that never comes.")
+
+
+def _wall_clock(moment: datetime, zone: ZoneInfo) -> datetime:
+    return moment.astimezone(zone).replace(tzinfo=None)
 
 
 def _zone(name: str) -> ZoneInfo:
@@ -38,32 +48,22 @@ def _zone(name: str) -> ZoneInfo:
         raise BadInput(f"{name!r} is not a time zone. Use an IANA name such as 'Europe/Berlin'.") from error
 
 
-def _triggers(cron: str, *, until: datetime) -> list[CronTrigger]:
+def _wall_times(cron: str, start: datetime) -> Iterator[datetime]:
+    remedy = "Give minute, hour, day, month and weekday, as in '0 3 * * *', or a name such as '@daily'."
+    line = cron.strip().lower()
     try:
-        minute, hour, day, month, weekday = cron.split()
-        dates = {"day": day, "day_of_week": _weekday_names(weekday)}
-        # When both are restricted, cron runs on either.
-        either = not day.startswith("*") and not weekday.startswith("*")
-        choices = [{field: value} for field, value in dates.items()] if either else [dates]
-        return [CronTrigger(minute=minute, hour=hour, month=month, timezone=UTC, end_date=until, **c) for c in choices]
+        minute, hour, day, month, weekday = NICKNAMES.get(line, line).split()
     except ValueError as error:
-        raise BadInput(
-            f"{cron!r} is not a cron line ({error}). Give minute, hour, day, month and weekday, as in '0 3 * * *'."
-        ) from error
-
-
-def _weekday_names(field: str) -> str:
-    """Spell weekdays out: to cron 0 and 7 are Sunday, but to APScheduler 0 is Monday."""
-    numbered = field.lower().replace("-sun", "-7")
-    for number, name in enumerate(WEEKDAYS):
-        numbered = numbered.replace(name, str(number))
-    days: set[int] = set()
-    for part in numbered.split(","):
-        if not (found := WEEKDAY_RANGE.fullmatch(part)):
-            raise ValueError(f"bad weekday {field!r}")
-        first, last, step = found.groups()
-        end = int(last) if last else int(first) if first and not step else 7
-        if not (span := range(int(first or 0), end + 1, int(step or 1))):
-            raise ValueError(f"weekdays {field!r} run backwards")
-        days |= {day % 7 for day in span}
-    return ",".join(WEEKDAYS[day] for day in sorted(days))
+        raise BadInput(f"{cron!r} is not a cron line (it needs five fields). {remedy}") from error
+    day, weekday = day.replace("last", "L"), RANGE_UP_TO_SUNDAY.sub(r"\1-7", weekday)
+    try:
+        # Apart, since CronSim has the same error for the 30th of February as for the 32nd of any month.
+        CronSim(f"{minute} {hour} {day} * {weekday}", start)
+        CronSim(f"* * * {month} *", start)
+    except CronSimError as error:
+        fault = str(error).lower().replace("day-of-week", "weekday").replace("day-of-month", "day")
+        raise BadInput(f"{cron!r} is not a cron line ({fault}). {remedy}") from error
+    try:
+        return CronSim(f"{minute} {hour} {day} {month} {weekday}", start)
+    except CronSimError:
+        return iter(())

@@ -1,9 +1,12 @@
 """When each classifier sleeps."""
 
+import logging
+from datetime import datetime, timedelta
+
 import sqlalchemy as sa
 from tzlocal import get_localzone_name
 
-from app.errors import NotFound
+from app.errors import BadInput, NotFound
 from app.operations.cron import next_run
 from app.operations.nights import NightRequest, open_night
 from app.store.database import Store
@@ -12,6 +15,8 @@ from app.store.queries import get_classifier
 from app.store.tables import Row, nights, now, schedules
 
 DEFAULT_CRON = "0 3 * * *"
+
+log = logging.getLogger(__name__)
 
 
 def write_schedule(
@@ -59,7 +64,16 @@ def queue_due_nights(store: Store) -> None:
                 request = NightRequest(method=schedule.method).model_dump()
                 night = {"classifier_id": schedule.classifier_id, "method": schedule.method, "request": request}
                 connection.execute(nights.insert().values(due_at=schedule.next_run, **night))
-            following = next_run(schedule.cron, schedule.timezone, now())
-            own = schedules.c.classifier_id == schedule.classifier_id
-            connection.execute(schedules.update().where(own).values(next_run=following))
+            is_this_schedule = schedules.c.classifier_id == schedule.classifier_id
+            connection.execute(schedules.update().where(is_this_schedule).values(next_run=_following_run(schedule)))
         hand_out_nights(connection)
+
+
+def _following_run(schedule: Row) -> datetime:
+    """A stored line or time zone that cannot be read here must stop neither the clock nor its classifier's nights."""
+    try:
+        return next_run(schedule.cron, schedule.timezone, now())
+    except BadInput as error:
+        log.error("Classifier %s sleeps daily until its schedule is set again. %s", schedule.classifier_id, error)
+        days_missed = (now() - schedule.next_run).days
+        return schedule.next_run + timedelta(days=days_missed + 1)
