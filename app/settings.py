@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -22,7 +23,9 @@ def usable_cores() -> int:
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="NIGHTSCHOOL_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix="NIGHTSCHOOL_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+    )
 
     data_dir: Path = Path("data")
     database_url: SecretStr | None = None
@@ -54,10 +57,14 @@ class Settings(BaseSettings):
     @field_validator("database_url")
     @classmethod
     def _is_postgres(cls, url: SecretStr | None) -> SecretStr | None:
-        if url and not re.fullmatch(
-            r"postgres(ql)?(\+\w+)?://([^@]*@)?(\[.*\]|[^:/@]*)(:\d+)?([/?].*)?", url.get_secret_value()
-        ):
+        if url is None:
+            return None
+        if not re.match(r"postgres(ql)?(\+\w+)?://", url.get_secret_value()):
             raise ValueError("give postgresql://USER:PASSWORD@HOST/DATABASE, with the password percent-encoded")
+        with suppress(ModuleNotFoundError):  # opening the store says which extra to install
+            from app.store.postgres_url import connection_options
+
+            connection_options(url.get_secret_value())
         return url
 
     @field_validator("storage_url")
