@@ -16,13 +16,18 @@ from benchmarks.server import free_port, wait_for
 
 
 class Postgres:
-    def __init__(self):
-        self.folder, self.port, self.password = Path(tempfile.mkdtemp()), free_port(), secrets.token_hex(8)
+    def __init__(self, primary=None):
+        self.folder, self.port = Path(tempfile.mkdtemp()), free_port()
+        self.password = primary.password if primary else secrets.token_hex(8)
+        self.url = f"postgresql://postgres:{self.password}@127.0.0.1:{self.port}"
         self._user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
         (self.folder / "password").write_text(self.password)
         if self._user:
             shutil.chown(self.folder, self._user)
-        self._run("initdb", "-U", "postgres", "-E", "UTF8", "--auth=scram-sha-256", "--pwfile=password", "--no-sync")
+        if primary:
+            self._run("pg_basebackup", "-d", primary.url, "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+        else:
+            self._run("initdb", "-U", "postgres", "-E", "UTF8", "--auth=scram-sha-256", "--pwfile=password", "-N")
         self.start()
 
     def _run(self, *command):
@@ -38,11 +43,27 @@ class Postgres:
         self.crash()
         shutil.rmtree(self.folder)
 
+    def _execute(self, statement):
+        with psycopg.connect(f"{self.url}/postgres", autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchone()[0] if cursor.description else None
+
     def new_database(self):
-        url, name = f"postgresql://postgres:{self.password}@127.0.0.1:{self.port}", f"test_{secrets.token_hex(4)}"
-        with psycopg.connect(f"{url}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return f"{url}/{name}"
+        name = f"test_{secrets.token_hex(4)}"
+        self._execute(f"CREATE DATABASE {name}")
+        return f"{self.url}/{name}"
+
+    def new_standby(self):
+        return Postgres(primary=self)
+
+    def promote(self):
+        self._run("pg_ctl", "promote")
+
+    def set_read_only(self):
+        """Open connections stay open, as on a primary that is fenced off."""
+        self._execute("ALTER SYSTEM SET default_transaction_read_only = on")
+        self._run("pg_ctl", "reload")
+        wait_for(lambda: self._execute("SHOW transaction_read_only") == "on")
 
 
 class S3:
