@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from pydantic import SecretStr
 
 from app.settings import Settings
+from app.stray_output import LOG_VARIABLE
 
 
 def start_child(
@@ -18,8 +19,11 @@ def start_child(
     env = {**environment, **os.environ}
     for name, value in settings.model_dump(exclude={"admin_key", "key", "url"}, exclude_none=True).items():
         env[f"NIGHTSCHOOL_{name.upper()}"] = value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+    log_descriptors = [int(env[LOG_VARIABLE])] if LOG_VARIABLE in env else []
     # -P keeps the working directory off the import path, where a user's own `app` or `worker` may lie.
-    return subprocess.Popen([sys.executable, "-P", "-m", module], stdin=subprocess.PIPE, stdout=stdout, env=env)
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", module], stdin=subprocess.PIPE, stdout=stdout, env=env, pass_fds=log_descriptors
+    )
 
 
 def exit_with_parent(on_line: Callable[[bytes], None] = lambda _: None) -> None:

@@ -1,5 +1,6 @@
 """Two replicas and two workers, which share only PostgreSQL and S3."""
 
+import json
 import os
 import signal
 from contextlib import ExitStack, closing
@@ -27,7 +28,8 @@ def replicas(cluster):
         first = servers[0].create()
         yield first, Classifier(servers[1], first.name)
         for server in servers:
-            assert cluster.postgres.password not in server.log.read_text()
+            assert cluster.postgres.password not in (log := server.log.read_text())
+            assert all(map(json.loads, log.splitlines()))
 
 
 def numbers(classifier):
@@ -79,7 +81,7 @@ def test_a_database_crash_gives_a_clear_error_and_everything_recovers(cluster, r
         assert [one.server.http.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 503]
         assert "nightschool_database_up 0" in one.server.http.get("/metrics").text
         started = nightschool("worker", "--data-dir", one.server.data_dir)
-        assert (started.returncode, started.stderr[:19]) == (1, "The database failed")
+        assert (started.returncode, json.loads(started.stderr)["message"][:19]) == (1, "The database failed")
     finally:
         cluster.postgres.start()
     assert_known(other, ids, shapes(12))

@@ -1,6 +1,7 @@
 """The `nightschool` command. Only `serve` and `worker` import torch, so that `--help` is quick."""
 
 import io
+import os
 import sys
 from typing import Annotated
 
@@ -14,7 +15,7 @@ from app.cli.demo import demo
 from app.cli.export import export, export_model
 from app.cli.keys import keys
 from app.errors import NightschoolError
-from app.logs import configure_logging
+from app.logs import service_log
 
 cli = typer.Typer(
     help="An image classifier that you teach over HTTP.",
@@ -25,8 +26,11 @@ cli = typer.Typer(
 
 
 @cli.callback()
-def _print_any_label() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
+def _prepare() -> None:
+    # For a Service named `nightschool`, Kubernetes sets this to tcp://ADDRESS:PORT, which is not where to listen.
+    if os.environ.get("NIGHTSCHOOL_PORT", "").startswith(("tcp://", "udp://", "sctp://")):
+        del os.environ["NIGHTSCHOOL_PORT"]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # so that any label can be printed
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
@@ -38,20 +42,18 @@ def serve(
     no_worker: Annotated[bool, typer.Option("--no-worker", help="Leave the nights to `nightschool worker`.")] = False,
 ) -> None:
     """Start the API and its worker."""
-    with settings_or_exit(data_dir) as settings:
+    with settings_or_exit(data_dir) as settings, service_log(settings):
         from app.cli.serve import serve
 
-        configure_logging(settings)
         serve(settings, host, port, with_worker=not no_worker)
 
 
 @cli.command()
 def worker(data_dir: DataDir = None) -> None:
     """Run the schedules and the nights, apart from the API."""
-    with settings_or_exit(data_dir) as settings:
+    with settings_or_exit(data_dir) as settings, service_log(settings):
         from worker.main import work
 
-        configure_logging(settings)
         work(settings)
 
 
