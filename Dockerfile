@@ -17,6 +17,7 @@ USER 10001
 WORKDIR /data
 VOLUME /data
 EXPOSE 8000
-HEALTHCHECK --start-period=5m CMD python -c "import http.client as h; c = h.HTTPConnection('127.0.0.1', $NIGHTSCHOOL_PORT); c.request('GET', '/readyz'); exit(c.getresponse().status != 200)"
+# Like the server, the check ignores a NIGHTSCHOOL_PORT of tcp://..., which Kubernetes and Docker's links set.
+HEALTHCHECK --start-period=5m CMD python -c "import http.client as h; port = '$NIGHTSCHOOL_PORT'; c = h.HTTPConnection('127.0.0.1', int(port) if port.isdigit() else 8000); c.request('GET', '/readyz'); exit(c.getresponse().status != 200)"
 ENTRYPOINT ["nightschool"]
 CMD ["serve"]

@@ -1,12 +1,19 @@
 """Starting the server as a user does."""
 
+import json
 import os
 import signal
 import socket
+import time
+from contextlib import closing, nullcontext
+from http.client import HTTPConnection
 
 import pytest
 import torch
+from typer.testing import CliRunner
 
+from app.cli.main import cli
+from app.cli.serve import KEEP_ALIVE_SECONDS
 from benchmarks.processes import descendants, is_alive
 from benchmarks.server import running
 from tests.checks import assert_problem, nightschool, wait_for
@@ -53,4 +60,23 @@ def test_a_bad_setting_is_named_and_not_repeated(tmp_path, name, value):
 def test_asking_for_a_missing_gpu_fails_loudly(tmp_path):
     result = nightschool("serve", "--data-dir", tmp_path, NIGHTSCHOOL_DEVICE="cuda")
     assert result.returncode == 1
-    assert "finds no GPU" in result.stderr
+    assert "finds no GPU" in json.loads(result.stderr)["message"]
+
+
+def test_the_variables_of_a_kubernetes_service_are_not_taken_for_settings(tmp_path, monkeypatch):
+    ports = []
+    monkeypatch.setattr("app.cli.main.service_log", nullcontext)
+    monkeypatch.setattr("app.cli.serve.serve", lambda _settings, host, port, **_: ports.append((host, port)))
+    service = {"NIGHTSCHOOL_SERVICE_HOST": "127.0.0.2", "NIGHTSCHOOL_PORT_80_TCP": "tcp://127.0.0.2:80"}
+    for port in ("tcp://127.0.0.2:80", "udp://[::1]:80", "9000", "many"):
+        CliRunner().invoke(cli, ["serve", "--data-dir", str(tmp_path)], env=service | {"NIGHTSCHOOL_PORT": port})
+    assert ports == [("127.0.0.1", 8000), ("127.0.0.1", 8000), ("127.0.0.1", 9000)]
+
+
+def test_an_idle_connection_stays_open_for_a_load_balancer(server):
+    with closing(HTTPConnection("127.0.0.1", server.port)) as connection:
+        for idle_seconds in (0, 6):  # uvicorn by itself closes it after 5
+            time.sleep(idle_seconds)
+            connection.request("GET", "/healthz")
+            assert connection.getresponse().read()
+    assert KEEP_ALIVE_SECONDS > 600

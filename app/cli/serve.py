@@ -19,6 +19,9 @@ from app.settings import Settings
 
 RESTART_SECONDS = 2
 DRAIN_SECONDS = 30
+# A load balancer must be the one to close an idle connection, or it sends a request into one that is closing.
+# Most keep theirs for 60 seconds, and Google's for 600.
+KEEP_ALIVE_SECONDS = 620
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +44,13 @@ def serve(settings: Settings, host: str, port: int, *, with_worker: bool) -> Non
     if with_worker:
         threading.Thread(target=_supervise_worker, args=[settings], daemon=True).start()
     log.info("Serving on http://%s:%d, computing on %s", host, port, service.hardware.name)
-    config = uvicorn.Config(api, log_config=None, access_log=False, timeout_graceful_shutdown=DRAIN_SECONDS)
+    config = uvicorn.Config(
+        api,
+        log_config=None,
+        access_log=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=DRAIN_SECONDS,
+    )
     # After draining, uvicorn raises the signal again, which would make a clean stop look like a kill.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
