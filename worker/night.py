@@ -1,7 +1,6 @@
 """One night, from the queue to its verdict. Running it again, or twice at once, is harmless."""
 
 import logging
-import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -32,6 +31,7 @@ from worker.examination import Contender, Examination, Outcome
 from worker.methods.contract import Candidate, Lessons, Run
 from worker.methods.sleep import sleep
 from worker.methods.swrl.night import swrl
+from worker.out_of_memory import is_out_of_memory
 from worker.publish import conclude, write_candidate, write_templates
 from worker.queue import NO_MEMORY, Attempt, Superseded
 from worker.shortlist import can_compare, prefers_second
@@ -40,7 +40,6 @@ from worker.snapshot import Snapshot, store_roles, take_snapshot
 FEWEST_INITIAL_IMAGES = 20
 TRAINED, ENCODED = 0.9, 0.97  # progress at the end of each stage
 JUDGED = (NightState.PROMOTED, NightState.REJECTED, NightState.AWAITING_APPROVAL)
-OUT_OF_MEMORY = re.compile("allocate|bad_alloc")  # how torch and OpenVINO say it on a CPU, in a plain RuntimeError
 
 log = logging.getLogger(__name__)
 
@@ -60,9 +59,11 @@ def run_night(store: Store, settings: Settings, attempt: Attempt) -> str | None:
         except Superseded:
             _end(store, attempt, NightState.CANCELLED, "Another version was activated meanwhile.")
         except NightschoolError as error:
+            if is_out_of_memory(error):  # while an image was decoded
+                return NO_MEMORY
             _end(store, attempt, NightState.SKIPPED if isinstance(error, Skipped) else NightState.FAILED, str(error))
         except Exception as error:
-            if isinstance(error, MemoryError | torch.OutOfMemoryError) or OUT_OF_MEMORY.search(str(error)):
+            if is_out_of_memory(error):
                 return NO_MEMORY
             log.exception("The night failed")
             reason = f"{type(error).__name__}: {error}. The active version is unchanged."

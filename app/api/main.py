@@ -65,6 +65,7 @@ def create_api(service: Service, admin_key: str) -> ASGIApp:
         """The port opens only after the versions are loaded, so what is left to check is the store."""
         with service.store.read() as connection:
             connection.exec_driver_sql("SELECT 1 FROM classifiers LIMIT 1").all()
+            service.store.database.require_writable(connection)
         return {"status": "ready"}
 
     return Observer(api, api.state.metrics)

@@ -9,7 +9,7 @@ but it also rewrites the templates, which are thirty times larger.
 import sqlalchemy as sa
 
 from app.store.database import BACKUP_LOCK, Store
-from app.store.engines import database_errors
+from app.store.database_errors import database_errors
 from app.store.tables import metadata, unscrubbed
 
 READERS_WAIT_MILLISECONDS = 2000  # writers are held up meanwhile, so a longer read is left for the next call

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from alembic import op
 
 revision = "0005"
-down_revision = "0003"
+down_revision = "0004"
 
 RAW_TEMPLATE_BYTES = 2 * 2 * 16 * 16 * 3  # of unslept `pixels`; those of its VAE are at most 2,048
 MOST_METADATA_DEPTH = 64
