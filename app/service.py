@@ -8,7 +8,7 @@ import torch
 
 from app.encoding.bases import ensure_base
 from app.encoding.encoder import Encoder
-from app.encoding.hardware import Hardware
+from app.encoding.runtimes.hardware import Hardware
 from app.errors import NightschoolError, StoreUnavailable
 from app.serving.registry import Registry
 from app.settings import Settings

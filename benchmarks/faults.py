@@ -25,7 +25,7 @@ from app.store.blobs import CLASSIFIERS
 from benchmarks.image_sets import Sample
 from benchmarks.processes import descendants, is_alive
 from benchmarks.server import Classifier, Server, running, wait_for
-from worker.housekeeping import sweep_orphans
+from worker.process.housekeeping import sweep_orphans
 
 NIGHT = {"gate": False, "options": {"initial_steps": 5, "steps": 5}}
 SETTINGS = {

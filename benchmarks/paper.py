@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from PIL import Image
 
-from app.encoding.decode import Upload, decode
+from app.encoding.decoding.decode import Upload, decode
 from app.encoding.version_files import read_version
-from app.learning.elbo import draw
-from app.learning.elbo_adapter import fit_elbo_adapter
-from app.learning.pixels import ConvolutionalVae
+from app.learning.matching.elbo_adapter import fit_elbo_adapter
+from app.learning.networks.elbo import draw
+from app.learning.networks.pixels import ConvolutionalVae
 from app.store.blobs import MANIFEST, Blobs, sha256_of
 from benchmarks.harness import Figures, parse_arguments, print_table, run_all
 from benchmarks.image_sets import Sample, load, shots

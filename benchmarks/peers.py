@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize, one_hot
 
-from app.learning.precision import mixed_precision
+from app.encoding.runtimes.precision import mixed_precision
 from benchmarks.image_sets import Sample
 from benchmarks.server import percent_right
 

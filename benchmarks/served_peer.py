@@ -17,7 +17,7 @@ from fastapi import Request
 from safetensors.torch import load_file
 from torch.nn.functional import normalize
 
-from app.learning.precision import has_fast_bfloat16
+from app.encoding.runtimes.precision import has_fast_bfloat16
 from app.settings import usable_cores
 from benchmarks.peers import load_model, preprocess
 from benchmarks.server import free_port, wait_for

@@ -13,9 +13,9 @@ import torch
 from safetensors.torch import save_file
 
 from app.encoding.bases import ensure_base
-from app.encoding.decode import Upload
+from app.encoding.decoding.decode import Upload
 from app.encoding.encoder import Encoder
-from app.encoding.hardware import Hardware
+from app.encoding.runtimes.hardware import Hardware
 from benchmarks.harness import Figures, parse_arguments, print_table, run_all
 from benchmarks.image_sets import Sample, load, shots
 from benchmarks.peers import embed

@@ -6,7 +6,7 @@ import sys
 from contextlib import closing, contextmanager
 from functools import partial
 
-from app.encoding.decode import Upload
+from app.encoding.decoding.decode import Upload
 from app.operations.classifiers import start_night
 from app.operations.nights import NightRequest, get_night
 from app.operations.predict import predict
@@ -17,8 +17,8 @@ from app.service import Service
 from app.settings import Settings
 from app.store.blobs import CLASSIFIERS
 from benchmarks.server import wait_for
-from worker.attempts import see_through
-from worker.night import run_night
+from worker.process.attempts import see_through
+from worker.process.endings import run_night
 
 PIXELS = {"NIGHTSCHOOL_BACKBONE": "pixels", "NIGHTSCHOOL_DEVICE": "cpu"}
 QUICK = {"gate": False, "options": {"initial_steps": 10, "steps": 10}}

@@ -8,7 +8,7 @@ import numpy as np
 import pillow_heif
 from PIL import Image
 
-from app.encoding.decode import Upload, decode, inspect
+from app.encoding.decoding.decode import Upload, decode, inspect
 from tests.pictures import drawing, saved
 
 PICTURE = drawing("triangle", 0).resize((96, 64))

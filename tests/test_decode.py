@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps
 
-from app.encoding.decode import Upload, decode, inspect
+from app.encoding.decoding.decode import Upload, decode, inspect
 from app.errors import BadInput, NightschoolError, NotAnImage
 from tests.image_files import PICTURE, deep_png, difference, page, tiff
 from tests.pictures import saved

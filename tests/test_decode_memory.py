@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from app.encoding.decode import Upload, inspect
+from app.encoding.decoding.decode import Upload, inspect
 from app.errors import TooLarge
 from tests.image_files import LONG, PICTURE, chunk, difference, page, pixels, tiff
 from tests.pictures import saved
@@ -19,7 +19,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 DECODE_ALONE = """
 import json, resource, sys
 from PIL import Image
-from app.encoding.decode import Upload, decode, inspect
+from app.encoding.decoding.decode import Upload, decode, inspect
 
 def megabytes(name):
     return int(open("/proc/self/status").read().split(name)[1].split()[0]) // 1000

@@ -18,7 +18,7 @@ from benchmarks.server import running, wait_for
 from tests.checks import PIXELS, QUICK, assert_known, assert_problem, in_process, teach_in
 from tests.pictures import shapes
 from tests.stores import Postgres
-from worker.cluster import take_nights
+from worker.process.cluster import take_nights
 
 TIMEOUT_SECONDS = 1.5  # of a worker
 

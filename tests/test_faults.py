@@ -17,8 +17,9 @@ from benchmarks.processes import descendants
 from benchmarks.server import running, wait_for
 from tests.checks import PIXELS, QUICK, SLOW, assert_known, assert_problem, file_names, summary, wait_until_training
 from tests.pictures import shapes
-from worker import night as night_module
-from worker.queue import Attempt
+from worker.night import run as night_module
+from worker.night.attempt import Attempt
+from worker.process.endings import run_night
 
 pytestmark = pytest.mark.fault
 
@@ -52,7 +53,7 @@ def run_until_step(settings, night_id, last_step):
         return write_candidate(*arguments)
 
     night_module.write_candidate, Attempt.progress = publish, lambda *_: None
-    assert night_module.run_night(store, settings, Attempt.claim(store, night_id)) is None
+    assert run_night(store, settings, Attempt.claim(store, night_id)) is None
 
 
 @pytest.mark.any_store

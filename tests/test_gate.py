@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.test_learning import clusters
-from worker.gate import Exam, judge
-from worker.roles import assign_roles
-from worker.selection import rank_samples
+from worker.night.gate import Exam, judge
+from worker.night.roles import assign_roles
+from worker.night.selection import rank_samples
 
 
 def exam_of(counts, *, old=False, groups=None):

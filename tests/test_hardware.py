@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from app.encoding.hardware import Hardware
+from app.encoding.runtimes.hardware import Hardware
 from app.errors import NightschoolError
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")

@@ -12,7 +12,7 @@ import pytest
 import sqlalchemy as sa
 import torch
 
-from app.encoding.decode import Upload
+from app.encoding.decoding.decode import Upload
 from app.operations.predict import predict
 from app.operations.submissions import submit
 from app.operations.teach import teach
@@ -37,10 +37,11 @@ from tests.checks import (
     wait_until_training,
 )
 from tests.pictures import shapes
-from worker import night as night_module
-from worker.attempts import see_through
-from worker.night import Night, run_night
-from worker.queue import Attempt, Superseded
+from worker.night import run as night_module
+from worker.night.attempt import Attempt, Superseded
+from worker.night.run import Night
+from worker.process.attempts import see_through
+from worker.process.endings import run_night
 
 
 @pytest.mark.any_store
@@ -213,7 +214,7 @@ def test_6_a_night_that_fails_or_runs_twice_promotes_at_most_once(monkeypatch):
 
         night_id = classifier.start_night(**QUICK)
         monkeypatch.setattr(night_module, "sleep", lambda *_: torch.empty(2**50))
-        monkeypatch.setattr("worker.attempts.RETRY_SECONDS", 0)
+        monkeypatch.setattr("worker.process.attempts.RETRY_SECONDS", 0)
         see_through(store, settings, night_id, run)
         assert re.search("out of memory.*last of 3 attempts", classifier.finish_night(night_id)["reason"])
 

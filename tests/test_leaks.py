@@ -12,16 +12,16 @@ import sqlalchemy as sa
 from app.encoding.bases import ensure_base
 from app.errors import Conflict
 from app.operations.classifiers import Choices, create_classifier, delete_classifier, summarise
-from app.operations.erasure import erase_old_images
 from app.operations.samples import Filter, delete_matching
 from app.operations.versions import activate
 from app.store.blobs import BASES
+from app.store.erasure import erase_old_images
 from app.store.scrubbing import scrub
 from app.store.tables import samples, templates, versions
 from benchmarks.server import Classifier, wait_for
 from tests.checks import ONE_STEP, assert_problem, in_process, is_on_disk, key_headers, night_in, predict_in, teach_in
 from tests.pictures import shapes
-from worker.housekeeping import tidy
+from worker.process.housekeeping import tidy
 
 IMAGE = shapes(1)[0].image
 

@@ -5,18 +5,19 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.learning.adapter import Plain, fit_whitening
-from app.learning.calibration import Calibration, calibrate, fit_scale
-from app.learning.elbo import divergence, draw, reconstruction
-from app.learning.elbo_adapter import ElboAdapter, fit_elbo_adapter
-from app.learning.groups import find_groups
-from app.learning.layout import lay_out
-from app.learning.matching import score
-from app.learning.network import as_floats
-from app.learning.pixels import ConvolutionalVae
-from app.learning.pretrained import Bypass, FeatureVae
-from app.learning.review import most_useful
-from app.learning.support import Member, SupportSet
+from app.learning.evidence.calibration import calibrate, fit_scale
+from app.learning.evidence.groups import find_groups
+from app.learning.evidence.review import most_useful
+from app.learning.evidence.sample_map import lay_out
+from app.learning.matching.adapter import Plain, fit_whitening
+from app.learning.matching.confidence import Calibration
+from app.learning.matching.elbo_adapter import ElboAdapter, fit_elbo_adapter
+from app.learning.matching.scores import score
+from app.learning.matching.support import Member, SupportSet
+from app.learning.networks.elbo import divergence, draw, reconstruction
+from app.learning.networks.network import as_floats
+from app.learning.networks.pixels import ConvolutionalVae
+from app.learning.networks.pretrained import Bypass, FeatureVae
 
 WIDTH = 24
 seeds = st.integers(0, 10_000)
@@ -91,7 +92,7 @@ def test_a_large_support_set_answers_from_its_shortlist_as_from_everything(allow
     ]
     adapter, queries = fit_whitening(mu, labels), torch.cat([mu[5:6], clusters([1] * 300, 1, spread=0.5)[0][::2]])
     large = SupportSet(adapter, Calibration(), members)
-    monkeypatch.setattr("app.learning.support.MOST_COMPARED", len(members))
+    monkeypatch.setattr("app.learning.matching.support.MOST_COMPARED", len(members))
     whole = SupportSet(adapter, Calibration(), members)
     for support in (large, whole):
         support.remove(["0", "4000"])

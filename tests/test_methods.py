@@ -9,8 +9,8 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.learning.backbones import Dinov2, ResNet, Vit, load_backbone
-from app.learning.pretrained import PretrainedNetwork
+from app.learning.networks.backbones import Dinov2, ResNet, Vit, load_backbone
+from app.learning.networks.pretrained import PretrainedNetwork
 from app.learning.recipes import SleepOptions
 from tests.pictures import drawing
 from worker.methods.augment import Augmentation, view

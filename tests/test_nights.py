@@ -24,10 +24,10 @@ from tests.checks import (
     wait_until_training,
 )
 from tests.pictures import letters, shapes
-from worker.housekeeping import tidy
 from worker.methods.sleep import sleep
-from worker.night import run_night
-from worker.queue import Attempt
+from worker.night.attempt import Attempt
+from worker.process.endings import run_night
+from worker.process.housekeeping import tidy
 
 
 def versions(classifier):
@@ -311,7 +311,7 @@ def test_a_rejected_shortcut_is_followed_by_the_full_training_in_the_same_night(
         full = replace(candidate, notes={"which": "full"})
         return replace(candidate, doubt="It took a shortcut.", without_shortcut=lambda: full)
 
-    monkeypatch.setattr("worker.night.sleep", with_shortcut)
+    monkeypatch.setattr("worker.night.run.sleep", with_shortcut)
     with running("--no-worker", **PIXELS) as server, closing(server.open_store()) as store:
         classifier = server.create()
         ids = classifier.teach(shapes(7))

@@ -9,19 +9,19 @@ import pytest
 from app.encoding.encoder import unpack
 from app.errors import Conflict
 from app.operations.classifiers import Choices, change_classifier, create_classifier, summarise
-from app.operations.erasure import erase_old_images
 from app.operations.insight import insight
 from app.operations.nights import list_nights
 from app.operations.samples import Filter, delete_matching, get_image, relabel_each
 from app.operations.teach import teach
 from app.operations.versions import activate, list_versions
 from app.store.blobs import image_key
+from app.store.erasure import erase_old_images
 from app.store.queries import Paging, active_version, get_classifier, samples_with_labels, template_under
 from app.store.tables import samples, templates
 from tests.checks import ONE_STEP, SLOW, in_process, night_in, predict_in, submitted, teach_in
 from tests.pictures import SHAPES, shapes
-from worker import night as night_module
-from worker.examination import Outcome
+from worker.night import run as night_module
+from worker.night.examination import Outcome
 
 pytestmark = pytest.mark.any_store
 BUDGET = 4  # far under the least that can be set, so that a few samples exceed it

@@ -5,7 +5,7 @@ import openvino
 import pytest
 import torch
 
-from worker.out_of_memory import is_out_of_memory
+from worker.process.out_of_memory import is_out_of_memory
 
 TOO_MUCH = 2**60  # bytes
 

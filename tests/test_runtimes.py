@@ -9,10 +9,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.encoding import gpu
-from app.encoding.hardware import Hardware
-from app.learning.integers import IntegerLinear
-from app.learning.precision import integer_weight_bits
+from app.encoding.runtimes import gpu
+from app.encoding.runtimes.hardware import Hardware
+from app.encoding.runtimes.integers import IntegerLinear
+from app.encoding.runtimes.precision import integer_weight_bits
 from tests.test_methods import DEVICES, pictures, tiny
 
 
@@ -56,7 +56,7 @@ def dino(tmp_path_factory):
 
 
 def test_a_cpu_gives_the_same_close_template_alone_in_bulk_and_from_its_compiled_copy(dino, monkeypatch):
-    from app.encoding.cpu import CpuRuntime, trial_images
+    from app.encoding.runtimes.cpu import CpuRuntime, trial_images
     from benchmarks.server import wait_for
 
     images, hardware = trial_images(112), Hardware("cpu", 2)
@@ -75,8 +75,8 @@ def test_a_cpu_gives_the_same_close_template_alone_in_bulk_and_from_its_compiled
 
 
 def test_an_encoder_gives_out_the_weights_that_it_computes_with(dino):
-    from app.encoding.cpu import trial_images
     from app.encoding.encoder import Encoder
+    from app.encoding.runtimes.cpu import trial_images
 
     Encoder(dino, hardware := Hardware("cpu", 1))  # so that the next one reads a compiled copy
     encoder, images = Encoder(dino, hardware), trial_images(112)
@@ -90,7 +90,7 @@ def test_an_encoder_gives_out_the_weights_that_it_computes_with(dino):
 
 
 def test_integers_are_given_up_where_they_would_change_templates(monkeypatch):
-    from app.encoding import cpu
+    from app.encoding.runtimes import cpu
 
     images = cpu.trial_images(32)
     exact = tiny("dinov2")(torch.from_numpy(np.stack(images)))[:, 0]

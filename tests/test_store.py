@@ -29,7 +29,7 @@ from app.store.schema import alembic_config
 from app.store.tables import now, samples, schedules
 from tests.checks import file_names, in_process, predict_in, teach_in
 from tests.pictures import shapes
-from worker.housekeeping import sweep_orphans, tidy
+from worker.process.housekeeping import sweep_orphans, tidy
 
 RELEASED = sorted((Path(__file__).parent / "released").glob("*.zip"))
 any_store = pytest.mark.any_store

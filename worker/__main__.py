@@ -3,7 +3,7 @@
 from app.child import exit_with_parent
 from app.logs import service_log
 from app.settings import Settings
-from worker.main import work
+from worker.process.clock import work
 
 exit_with_parent()
 with service_log(settings := Settings()):

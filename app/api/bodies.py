@@ -17,7 +17,7 @@ from starlette.exceptions import HTTPException
 
 from app.api.dependencies import Body, TheService
 from app.api.upload import MOST_VALUES_WITH_IMAGES, check_json_values, count_json_values
-from app.encoding.decode import Upload
+from app.encoding.decoding.decode import Upload
 from app.errors import BadInput, TooLarge
 from app.operations.submissions import MAX_METADATA_BYTES, TOO_DEEP, Submission, check_count, submit
 from app.settings import Settings

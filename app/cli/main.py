@@ -52,7 +52,7 @@ def serve(
 def worker(data_dir: DataDir = None) -> None:
     """Run the schedules and the nights, apart from the API."""
     with settings_or_exit(data_dir) as settings, service_log(settings):
-        from worker.main import work
+        from worker.process.clock import work
 
         work(settings)
 

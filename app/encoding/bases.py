@@ -11,9 +11,9 @@ from safetensors import SafetensorError
 from app.encoding.hub import download, require_checkpoint
 from app.encoding.version_files import MODEL_LOCK, VersionFiles, read_version, write_version
 from app.errors import BadInput, Damaged
-from app.learning.network import Network
-from app.learning.pixels import RawPixels
-from app.learning.pretrained import DEFAULT_INPUT_SIZE, PretrainedNetwork
+from app.learning.networks.network import Network
+from app.learning.networks.pixels import RawPixels
+from app.learning.networks.pretrained import DEFAULT_INPUT_SIZE, PretrainedNetwork
 from app.settings import PIXELS_BACKBONE
 from app.store.bases import base_key, base_lock
 from app.store.blobs import MANIFEST, Blobs, sha256_of

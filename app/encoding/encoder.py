@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from app.encoding.decode import Pixels, Upload
-from app.encoding.gpu import GpuRuntime
-from app.encoding.hardware import Hardware
+from app.encoding.decoding.decode import Pixels, Upload
 from app.encoding.reading import Reading
+from app.encoding.runtimes.gpu import GpuRuntime
+from app.encoding.runtimes.hardware import Hardware
+from app.encoding.runtimes.integers import round_weights
 from app.encoding.version_files import VersionFiles, probe_image
-from app.learning.integers import round_weights
-from app.learning.network import Network
+from app.learning.networks.network import Network
 
 STORED_DTYPE = "<f2"
 
@@ -49,7 +49,7 @@ class Encoder:
 def _compile(files: VersionFiles, hardware: Hardware) -> Runtime:
     if hardware.device.type == "cuda":
         return GpuRuntime(files.load_network(), hardware)
-    from app.encoding.cpu import CpuRuntime  # only here, so that a GPU machine can do without OpenVINO
+    from app.encoding.runtimes.cpu import CpuRuntime  # only here, so that a GPU machine can do without OpenVINO
 
     return CpuRuntime(files, hardware)
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Self
 
-from app.encoding.crop import WHOLE, Crop
-from app.encoding.decode import LATEST_RULES, Pixels, Upload, decode
+from app.encoding.decoding.crop import WHOLE, Crop
+from app.encoding.decoding.decode import LATEST_RULES, Pixels, Upload, decode
 from app.errors import NotAnImage
 from app.store.tables import Row
 

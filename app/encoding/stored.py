@@ -8,10 +8,10 @@ import sqlalchemy as sa
 import torch
 from torch import Tensor
 
-from app.encoding.decode import Pixels, Upload
+from app.encoding.decoding.decode import Pixels, Upload
 from app.encoding.encoder import Encoder, pack
-from app.encoding.hardware import Hardware
 from app.encoding.reading import Reading
+from app.encoding.runtimes.hardware import Hardware
 from app.errors import Conflict
 from app.store.database import Store
 from app.store.queries import add_templates, lacks_template

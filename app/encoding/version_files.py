@@ -12,9 +12,9 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from app.errors import StoreUnavailable, Unavailable
-from app.learning.network import Network
-from app.learning.pixels import ConvolutionalVae, RawPixels
-from app.learning.pretrained import PretrainedNetwork
+from app.learning.networks.network import Network
+from app.learning.networks.pixels import ConvolutionalVae, RawPixels
+from app.learning.networks.pretrained import PretrainedNetwork
 from app.store.blobs import MANIFEST, Blobs, sha256_of
 from app.store.compiled import CompiledCopy
 from app.store.files import disk_errors, make_folder

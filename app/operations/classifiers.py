@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.encoding.bases import ensure_base, holding_base
-from app.encoding.crop import WHOLE, Crop
+from app.encoding.decoding.crop import WHOLE, Crop
 from app.encoding.reading import Reading
 from app.errors import BadInput, Conflict
 from app.operations.keys import withdraw_from_keys

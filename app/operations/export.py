@@ -4,13 +4,13 @@ import json
 
 import torch
 
+from app.encoding.runtimes.portable import Portable
 from app.encoding.version_files import MODEL_LOCK, read_version
 from app.errors import Conflict
-from app.learning.portable import Portable
-from app.learning.support import columns_of, mu_of
-from app.operations.activation import refuse_loss
+from app.learning.matching.support import columns_of, mu_of
 from app.operations.predict import most_novelty
 from app.service import Service
+from app.store.activation import refuse_loss
 from app.store.queries import get_classifier, get_version
 
 MOST_BYTES = 2_000_000_000  # protobuf's limit

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 import torch
 
-from app.learning.left_out import leave_out
+from app.learning.evidence.left_out import leave_out
+from app.learning.matching.support import Member, columns_of, mu_of
 from app.learning.rows import spread_evenly
-from app.learning.support import Member, columns_of, mu_of
 from app.operations.labels import counted
 from app.service import Service
 from app.serving.served import Served, Taught

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from app.encoding.crop import Crop
+from app.encoding.decoding.crop import Crop
 from app.errors import BadInput, Conflict, NotFound
 from app.learning.recipes import PAPER_RECIPE, PixelsOptions, PixelsSwrlOptions, PretrainedSwrlOptions, SleepOptions
 from app.operations.reports import with_label_names

@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from app.errors import Conflict
-from app.learning.support import Answer
+from app.learning.matching.support import Answer
 from app.operations.samples import delete_samples
 from app.operations.submissions import Submission
 from app.operations.teach import Intake

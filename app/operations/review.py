@@ -10,7 +10,7 @@ import torch
 from app.encoding.encoder import unpack
 from app.encoding.stored import encode_stored
 from app.errors import BadInput
-from app.learning.review import most_useful
+from app.learning.evidence.review import most_useful
 from app.operations.predict import Candidate, as_prediction
 from app.service import Service
 from app.store.queries import Paging, get_classifier, has_template, template_under

@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from app.errors import BadInput, Conflict, NotFound
-from app.operations.budget import refill
+from app.store.budget import refill
 from app.store.database import Store
 from app.store.queries import (
     Page,

@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from app.encoding.decode import Upload, inspect
+from app.encoding.decoding.decode import Upload, inspect
 from app.errors import BadInput, TooLarge
 from app.operations.text import clean_label, storable
 from app.settings import MEGABYTE, Settings

@@ -9,15 +9,15 @@ from typing import Any, Literal
 import sqlalchemy as sa
 from torch import Tensor
 
-from app.encoding.decode import decode
+from app.encoding.decoding.decode import decode
 from app.encoding.encoder import pack
 from app.errors import Conflict, Overloaded, StoreUnavailable
 from app.operations.aliases import describe_again
-from app.operations.budget import refill
 from app.operations.classifiers import Choices, create_classifier
 from app.operations.submissions import Submission
 from app.service import Service
 from app.store.blobs import image_key
+from app.store.budget import refill
 from app.store.queries import (
     active_version,
     add_templates,

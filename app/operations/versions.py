@@ -5,10 +5,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from app.encoding.stored import encode_missing, refuse_missing_images
-from app.operations.activation import refuse_loss, switch_to
 from app.operations.nights import end_nights
 from app.operations.reports import with_label_names
 from app.service import Service
+from app.store.activation import refuse_loss, switch_to
 from app.store.database import Store
 from app.store.queries import Page, Paging, get_classifier, get_version, read_page, reread_classifier
 from app.store.tables import NightState, Row, nights, versions

@@ -9,13 +9,13 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from app.encoding.decode import Pixels, Upload
+from app.encoding.decoding.decode import Pixels, Upload
 from app.encoding.encoder import unpack
 from app.encoding.reading import Reading
 from app.encoding.version_files import read_version
 from app.errors import Conflict
-from app.learning.layout import lay_out
-from app.learning.pixels import ConvolutionalVae
+from app.learning.evidence.sample_map import lay_out
+from app.learning.networks.pixels import ConvolutionalVae
 from app.operations.samples import get_image
 from app.service import Service
 from app.store.database import Store

@@ -10,12 +10,12 @@ from weakref import WeakValueDictionary
 import sqlalchemy as sa
 
 from app.encoding.encoder import Encoder
-from app.encoding.hardware import Hardware
+from app.encoding.runtimes.hardware import Hardware
 from app.encoding.version_files import MODEL_LOCK, read_version
 from app.errors import NightschoolError, NotFound, StoreUnavailable
-from app.operations.fallback import open_last_good
 from app.serving.served import Served
 from app.store.database import Store
+from app.store.fallback import open_last_good
 from app.store.queries import reread_classifier
 from app.store.tables import Row, classifiers
 

@@ -9,17 +9,18 @@ import numpy as np
 import sqlalchemy as sa
 import torch
 
-from app.encoding.decode import Upload
+from app.encoding.decoding.decode import Upload
 from app.encoding.encoder import STORED_DTYPE, Encoder
-from app.encoding.hardware import Hardware
 from app.encoding.reading import Reading
+from app.encoding.runtimes.hardware import Hardware
 from app.encoding.stored import encode_missing, encode_stored, read_pixels
 from app.errors import BadInput, Conflict
-from app.learning.adapter import Adapter, Plain
-from app.learning.calibration import Calibration, calibrate
-from app.learning.day import Day, fit_adapter
+from app.learning.evidence.calibration import calibrate
+from app.learning.matching.adapter import Adapter, Plain
+from app.learning.matching.confidence import Calibration
+from app.learning.matching.day import Day, fit_adapter
+from app.learning.matching.support import Answer, Member, SupportSet, columns_of, mu_of
 from app.learning.rows import spread_evenly
-from app.learning.support import Answer, Member, SupportSet, columns_of, mu_of
 from app.store.database import Store
 from app.store.queries import has_template, is_searched, reread_classifier, template_under, was_trained
 from app.store.tables import Row, labels, samples, templates

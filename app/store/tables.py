@@ -150,7 +150,9 @@ versions = sa.Table(
     sa.Column("backbone", sa.Text, nullable=False),
     sa.Column("folder", sa.Text, nullable=False),
     sa.Column("crop", sa.JSON(none_as_null=True)),  # here and not in the folder, which classifiers may share
-    sa.Column("decoding_rules", sa.Integer, nullable=False),  # those of `app.encoding.decode` that it was made with
+    sa.Column(
+        "decoding_rules", sa.Integer, nullable=False
+    ),  # those of `app.encoding.decoding.decode` that it was made with
     sa.Column("copies_images", sa.Boolean, nullable=False),  # its templates are small pictures: unslept `pixels`
     sa.Column("manifest_sha256", sa.Text, nullable=False),
     # Samples changed after this are the day's, and are all searched. Of the others, the night chose.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from app.learning.network import Network
+from app.learning.networks.network import Network
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """Sleep (Kishimoto and Yamauchi, "Lifelong Learning Needs Sleep", ICPRAM 2025), for each kind of network."""
 
-from app.learning.network import Network
-from app.learning.pretrained import PretrainedNetwork
+from app.learning.networks.network import Network
+from app.learning.networks.pretrained import PretrainedNetwork
 from app.learning.recipes import PixelsOptions, SleepOptions
 from worker.methods.contract import Candidate, Lessons, Run
 from worker.methods.sleep_pixels import sleep_pixels

@@ -11,13 +11,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from app.learning.adapter import Plain
-from app.learning.elbo import divergence, draw, reconstruction
-from app.learning.elbo_adapter import MOST_IMAGES, fit_elbo_adapter
-from app.learning.matching import score
-from app.learning.network import Network, as_floats
-from app.learning.pixels import ConvolutionalVae, checked_size
-from app.learning.precision import mixed_precision
+from app.encoding.runtimes.precision import mixed_precision
+from app.learning.matching.adapter import Plain
+from app.learning.matching.elbo_adapter import MOST_IMAGES, fit_elbo_adapter
+from app.learning.matching.scores import score
+from app.learning.networks.elbo import divergence, draw, reconstruction
+from app.learning.networks.network import Network, as_floats
+from app.learning.networks.pixels import ConvolutionalVae, checked_size
 from app.learning.recipes import PixelsOptions
 from worker.methods.augment import Augmentation, view
 from worker.methods.contract import Candidate, Lessons, Run, StandIns

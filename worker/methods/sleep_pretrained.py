@@ -15,10 +15,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from app.learning.elbo import divergence, draw
-from app.learning.network import as_floats
-from app.learning.precision import mixed_precision
-from app.learning.pretrained import FeatureVae, PretrainedNetwork
+from app.encoding.runtimes.precision import mixed_precision
+from app.learning.networks.elbo import divergence, draw
+from app.learning.networks.network import as_floats
+from app.learning.networks.pretrained import FeatureVae, PretrainedNetwork
 from app.learning.recipes import SleepOptions
 from worker.methods.augment import Augmentation, view
 from worker.methods.contract import Candidate, Lessons, Run

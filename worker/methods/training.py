@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from app.learning.graphs import graphed
+from app.encoding.runtimes.graphs import graphed
 from worker.methods.contract import Run
 
 WARM_UP = 0.1

@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from app.learning.adapter import fit_whitening
-from app.learning.calibration import fit_scale, log_losses
-from app.learning.matching import score
-from app.learning.network import Network
-from app.learning.precision import mixed_precision
-from app.learning.pretrained import DEFAULT_INPUT_SIZE, PretrainedNetwork
+from app.encoding.runtimes.precision import mixed_precision
+from app.learning.evidence.calibration import fit_scale, log_losses
+from app.learning.evidence.paired import paired_gain
+from app.learning.matching.adapter import fit_whitening
+from app.learning.matching.scores import score
+from app.learning.networks.network import Network
+from app.learning.networks.pretrained import DEFAULT_INPUT_SIZE, PretrainedNetwork
 from app.learning.rows import rows_by_label
-from worker.gate import paired_gain
 from worker.methods.contract import Lessons, Run
 
 TRIAL_ROWS = 240

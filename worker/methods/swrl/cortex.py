@@ -9,11 +9,11 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from app.learning.backbones import Transformer
-from app.learning.network import Network, as_floats
-from app.learning.pixels import ConvolutionalVae
-from app.learning.precision import mixed_precision
-from app.learning.pretrained import PretrainedNetwork
+from app.encoding.runtimes.precision import mixed_precision
+from app.learning.networks.backbones import Transformer
+from app.learning.networks.network import Network, as_floats
+from app.learning.networks.pixels import ConvolutionalVae
+from app.learning.networks.pretrained import PretrainedNetwork
 from app.learning.rows import label_means, rows_by_label
 
 Layer = nn.Linear | nn.Conv2d

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from app.learning.elbo import draw, reconstruction
-from app.learning.network import as_floats
-from app.learning.pixels import ConvolutionalVae
-from app.learning.precision import mixed_precision
+from app.encoding.runtimes.precision import mixed_precision
+from app.learning.networks.elbo import draw, reconstruction
+from app.learning.networks.network import as_floats
+from app.learning.networks.pixels import ConvolutionalVae
 from worker.methods.contract import Lessons, Run
 from worker.methods.sleep_pixels import BATCH, MOST_STEPS_PER_IMAGE
 from worker.methods.training import draw_rows, train

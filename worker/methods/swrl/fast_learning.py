@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from app.learning.network import as_floats
-from app.learning.precision import mixed_precision
+from app.encoding.runtimes.precision import mixed_precision
+from app.learning.networks.network import as_floats
 from app.learning.recipes import AnySwrlOptions, PixelsOptions
 from worker.methods import sleep_pixels, sleep_pretrained
 from worker.methods.augment import Augmentation, view

@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from app.learning.network import Network
-from app.learning.pixels import ConvolutionalVae
+from app.learning.networks.network import Network
+from app.learning.networks.pixels import ConvolutionalVae
 from app.learning.recipes import AnySwrlOptions
 from app.learning.rows import fair_share
 from worker.methods.contract import Candidate, Lessons, Run, StandIns

@@ -1,0 +1,1 @@
+"""Running a network on a CPU, on a GPU, or as an ONNX file."""

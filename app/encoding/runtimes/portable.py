@@ -1,0 +1,50 @@
+"""A network with its day's adapter, templates and calibration, as one ONNX graph."""
+
+import logging
+import warnings
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from app.learning.matching.adapter import Adapter
+from app.learning.matching.confidence import Calibration
+from app.learning.matching.scores import match, prototypes_of
+from app.learning.networks.network import Network
+
+OPSET = 18
+
+
+class Portable(nn.Module):
+    def __init__(
+        self, network: Network, adapter: Adapter, calibration: Calibration, mu: Tensor, labels: Tensor, fresh: Tensor
+    ) -> None:
+        super().__init__()
+        self.network, self._adapter, self._calibration = network, adapter.portable(), calibration
+        self._templates, self._labels = adapter.templates(mu, fresh), labels
+        self._prototypes = prototypes_of(self._templates, labels, int(labels.max()) + 1)
+
+    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """Map one uint8 image [size, size, 3] to each label's confidence, and the novelty."""
+        queries = self._adapter.queries(self.network(image[None])[:, 0])
+        found = match(self._adapter, queries, self._templates, self._labels, self._prototypes)
+        return (self._calibration.scale * found.scores[0]).softmax(dim=0), self._calibration.novelty(found.distances[0])
+
+    def as_onnx(self, metadata: Mapping[str, str]) -> bytes:
+        example = torch.zeros(self.network.input_size, self.network.input_size, 3, dtype=torch.uint8)
+        for name in ("torch.onnx", "onnxscript", "onnx_ir"):  # they log every pass, and each operator library we lack
+            logging.getLogger(name).setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                self.eval(),
+                (example,),
+                input_names=["image"],
+                output_names=["confidences", "novelty"],
+                opset_version=OPSET,
+                verbose=False,
+            )
+        assert program is not None
+        for node in program.model.graph.all_nodes():
+            node.metadata_props.clear()  # stack traces, with the server's paths
+        program.model.metadata_props.update(metadata)
+        return program.model_proto.SerializeToString()

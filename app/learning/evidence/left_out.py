@@ -1,0 +1,41 @@
+"""Scoring taught samples as if they were strangers."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from app.learning.evidence.groups import UNGROUPED, find_groups
+from app.learning.matching.adapter import Adapter
+from app.learning.matching.scores import score
+from app.learning.rows import rows_by_label
+
+FOLDS = 4
+
+
+class Fold(NamedTuple):
+    rows: Tensor
+    scores: Tensor  # [rows, labels]
+    distances: Tensor
+
+
+def leave_out(adapter: Adapter, mu: Tensor, labels: Tensor, fresh: Tensor, asked: Tensor) -> Iterator[Fold]:
+    """Score the `asked` rows with their whole groups of near-duplicates left out of templates and adapter.
+
+    A label with only one group is never asked, since nothing would be left of it.
+    """
+    groups, folds = torch.full_like(labels, UNGROUPED), torch.full_like(labels, -1)
+    if not len(rows := torch.isin(labels, labels[asked]).nonzero()[:, 0]):
+        return
+    groups[rows] = find_groups(mu[rows], labels[rows])
+    for own in (rows[part] for part in rows_by_label(labels[rows])):
+        distinct, order = groups[own].unique(return_inverse=True)
+        if len(distinct) > 1:
+            folds[own] = order % FOLDS
+    for fold in range(FOLDS):
+        if (out := (folds == fold) & asked).any():
+            kept = ~torch.isin(groups, groups[out])
+            fitted = adapter.refit(mu[kept], labels[kept])
+            found = score(fitted, mu[out], mu[kept], labels[kept], fresh[kept], label_count=int(labels.max()) + 1)
+            yield Fold(out.nonzero()[:, 0], *found)

@@ -1,0 +1,36 @@
+"""Which adapter a version uses by day. Serving and the gate both fit it here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import cast
+
+from torch import Tensor
+
+from app.learning.matching.adapter import Adapter, Plain, fit_whitening
+from app.learning.matching.elbo_adapter import MOST_IMAGES, fit_elbo_adapter
+from app.learning.networks.network import Network
+from app.learning.networks.pixels import ConvolutionalVae
+
+
+@dataclass(frozen=True, kw_only=True)
+class Day:
+    """A version's labelled templates, oldest first."""
+
+    mu: Tensor  # [rows, width]
+    labels: Tensor  # [rows]
+    fresh: Tensor  # [rows], true where the version's night did not see the sample
+    has_image: Tensor  # [rows]
+    images: Callable[[Tensor], Tensor]  # rows that have an image -> uint8 [rows, size, size, 3]
+    network: Callable[[], Network]  # loaded on demand, since the closed form does not need it
+
+
+def fit_adapter(name: str, day: Day, k: int | None) -> Adapter:
+    """Fit the adapter that a network's description names, or none for plain kNN. It depends on the arguments alone."""
+    if k is not None:
+        return Plain(voters=k)
+    if name == "whitening":
+        return fit_whitening(day.mu, day.labels)
+    if name == "elbo":
+        rows = (day.fresh & day.has_image).nonzero()[-MOST_IMAGES:, 0]
+        return fit_elbo_adapter(cast(ConvolutionalVae, day.network()), day.images(rows))
+    return Plain()

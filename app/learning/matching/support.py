@@ -1,0 +1,178 @@
+"""The support set: adapted templates that change one sample at a time, and the answer that they give to a query."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from app.learning.matching.adapter import Adapted, Adapter, Whitening
+from app.learning.matching.confidence import Calibration
+from app.learning.matching.scores import NO_SCORE, Match, Prototypes, match
+from app.learning.matching.search import SKETCH_WIDTH, shortlist, sketch
+
+MOST_COMPARED = 8192
+FEWEST_SHORTLISTED = 1024
+PUT_AT_ONCE = 2048
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Member:
+    sample_id: str
+    label_id: str
+    mu: NDArray[np.floating]  # [width]; an array is far cheaper to make than a tensor
+    fresh: bool  # the version's night did not see it
+    trained: bool
+    has_image: bool
+
+
+def mu_of(members: Sequence[Member]) -> Tensor:
+    return torch.from_numpy(np.stack([member.mu for member in members]))
+
+
+def columns_of(members: Sequence[Member]) -> tuple[list[str], Tensor]:
+    """Number the members' labels in order of appearance. Returns the label ids, and each member's number."""
+    columns: dict[str, int] = {}
+    labels = torch.tensor([columns.setdefault(member.label_id, len(columns)) for member in members])
+    return list(columns), labels
+
+
+@dataclass(frozen=True)
+class Answer:
+    novelty: float
+    candidates: list[tuple[str, float]]  # label id and confidence, best first
+    neighbors: list[tuple[Member, float]]  # with similarity, nearest first
+
+
+class SupportSet:
+    """Adding or removing a member costs the same whatever the size of the set. Not thread-safe.
+
+    Under whitening, a set that begins with many members keeps only a sketch of each, and compares a query with the
+    members that the sketches shortlist.
+    """
+
+    def __init__(self, adapter: Adapter, calibration: Calibration, members: Sequence[Member] = ()) -> None:
+        self.adapter, self.calibration = adapter, calibration
+        self._is_large = len(members) > MOST_COMPARED and isinstance(adapter, Whitening)
+        self._members: list[Member] = []
+        self._rows: dict[str, int] = {}
+        self._columns: dict[str, int] = {}
+        self._label_ids: list[str] = []
+        # These have spare rows at the end.
+        self._directions, self._lengths, self._labels = torch.empty(0, 0), torch.empty(0), torch.empty(0).long()
+        self._sums, self._prototypes, self._counts = torch.empty(0, 0), torch.empty(0, 0), torch.empty(0).long()
+        self.put(members)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def has_label(self, label_id: str) -> bool:
+        return label_id in self._columns and bool(self._counts[self._columns[label_id]])
+
+    def put(self, members: Sequence[Member]) -> None:
+        """Add members, in place of any with the same sample id."""
+        self.remove([member.sample_id for member in members])
+        first = len(self._members)
+        for member in members:
+            self._rows[member.sample_id] = len(self._members)
+            self._members.append(member)
+            if self._columns.setdefault(member.label_id, len(self._label_ids)) == len(self._label_ids):
+                self._label_ids.append(member.label_id)
+        for start in range(first, len(self._members), PUT_AT_ONCE):
+            part = self._members[start : start + PUT_AT_ONCE]
+            directions, lengths = self._adapted(part)
+            self._make_room(directions.shape[1])
+            rows = slice(start, start + len(part))
+            self._directions[rows], self._lengths[rows] = sketch(directions) if self._is_large else directions, lengths
+            self._labels[rows] = torch.tensor([self._columns[member.label_id] for member in part])
+            self._count(self._labels[rows], directions, sign=1)
+
+    def remove(self, sample_ids: Collection[str]) -> None:
+        leaving = sorted({self._rows[sample_id] for sample_id in sample_ids if sample_id in self._rows})
+        for start in range(0, len(leaving), PUT_AT_ONCE):
+            rows = leaving[start : start + PUT_AT_ONCE]
+            self._count(self._labels[rows], self._adapted([self._members[row] for row in rows]).directions, sign=-1)
+        for sample_id in sample_ids:
+            if (row := self._rows.pop(sample_id, None)) is not None:
+                last = self._members.pop()
+                if row < len(self._members):
+                    self._members[row], self._rows[last.sample_id] = last, row
+                    for table in (self._directions, self._lengths, self._labels):
+                        table[row] = table[len(self._members)]
+
+    def answer(self, mu: Tensor, *, allowed: Collection[str] | None, top_k: int, neighbor_count: int) -> list[Answer]:
+        """Answer queries [rows, width] among the `allowed` label ids, which must have members."""
+        size, label_count, queries = len(self._members), len(self._label_ids), self.adapter.queries(mu)
+        is_open = self._counts[:label_count] > 0
+        if allowed is not None:
+            is_open &= torch.isin(torch.arange(label_count), torch.tensor([self._columns[id] for id in allowed]))
+        prototypes = Prototypes(self._prototypes[:label_count], self._counts[:label_count])
+        typical = (queries.directions @ prototypes.directions.T).where(is_open, NO_SCORE)
+        rows = torch.arange(size) if allowed is None else is_open[self._labels[:size]].nonzero()[:, 0]
+        top_k = min(top_k, int(is_open.sum()))
+
+        def among(rows: Tensor, asked: slice) -> list[Answer]:
+            chosen = slice(size) if len(rows) == size else rows  # a slice copies nothing
+            own = Adapted(queries.directions[asked], queries.lengths[asked])
+            templates = Adapted(self._directions[chosen], self._lengths[chosen])
+            if self._is_large:
+                listed = mu_of([self._members[row] for row in rows.tolist()])
+                own, templates = cast(Whitening, self.adapter).pull_back(own, listed, templates.lengths)
+            found = match(self.adapter, own, templates, self._labels[chosen], prototypes, typical[asked])
+            return self._answers(found, rows, top_k, neighbor_count)
+
+        if not self._is_large or len(rows) <= FEWEST_SHORTLISTED:
+            return among(rows, slice(None))
+        labels, roughly = self._labels[rows], (sketch(queries.directions) @ self._directions[:size].T)
+        return [
+            among(rows[shortlist(roughly[query, rows], typical[query], labels)], slice(query, query + 1))[0]
+            for query in range(len(mu))
+        ]
+
+    def _answers(self, found: Match, rows: Tensor, top_k: int, neighbor_count: int) -> list[Answer]:
+        best, nearest = found.scores.topk(top_k), found.similarities.topk(min(neighbor_count, len(rows)))
+        tables = (
+            self.calibration.novelty(found.distances),
+            best.indices,
+            (self.calibration.scale * found.scores).softmax(dim=1).gather(1, best.indices),
+            rows[nearest.indices],
+            nearest.values.clamp(-1, 1),
+        )
+        return [
+            Answer(
+                novelty,
+                [(self._label_ids[column], share) for column, share in zip(columns, shares, strict=True)],
+                [(self._members[row], value) for row, value in zip(near_rows, values, strict=True)],
+            )
+            for novelty, columns, shares, near_rows, values in zip(*(table.tolist() for table in tables), strict=True)
+        ]
+
+    def _make_room(self, width: int) -> None:
+        size, label_count = len(self._members), len(self._label_ids)
+        self._directions = _with_room(self._directions, size, SKETCH_WIDTH if self._is_large else width)
+        self._lengths, self._labels = _with_room(self._lengths, size), _with_room(self._labels, size)
+        self._sums = _with_room(self._sums, label_count, width)
+        self._prototypes = _with_room(self._prototypes, label_count, width)
+        self._counts = _with_room(self._counts, label_count)
+
+    def _adapted(self, members: Sequence[Member]) -> Adapted:
+        return self.adapter.templates(mu_of(members), torch.tensor([member.fresh for member in members]))
+
+    def _count(self, labels: Tensor, directions: Tensor, *, sign: int) -> None:
+        self._counts.index_add_(0, labels, torch.ones_like(labels), alpha=sign)
+        self._sums.index_add_(0, labels, directions, alpha=sign)
+        touched = labels.unique()
+        self._prototypes[touched] = normalize(self._sums[touched], dim=1)
+
+
+def _with_room(table: Tensor, rows: int, *shape: int) -> Tensor:
+    if rows <= len(table):
+        return table
+    larger = table.new_zeros(rows + rows // 4 + 64, *shape)
+    if len(table):
+        larger[: len(table)] = table
+    return larger

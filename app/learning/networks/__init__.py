@@ -1,0 +1,1 @@
+"""Networks that turn images into templates: backbones, pooling and the VAEs."""

@@ -1,0 +1,1 @@
+"""One night, from its snapshot to its verdict. `run.py` reads top to bottom."""

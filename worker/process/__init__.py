@@ -1,0 +1,1 @@
+"""The worker as a process: its clock, the queue, attempts, the cluster and housekeeping."""
