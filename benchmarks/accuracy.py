@@ -4,6 +4,7 @@ A name may also be the path of your own zip or folder of `train/<label>/<file>` 
 """
 
 import argparse
+import random
 import statistics
 import time
 from collections.abc import Callable
@@ -30,6 +31,21 @@ def dealt(file: str, deal: Deal = lambda train, seed: [train]) -> Stream:
 
 def few(count: int) -> Deal:
     return lambda train, seed: [shots(train, count, seed)]
+
+
+def with_unlabelled(file: str, foreign_file: str | None = None) -> Stream:
+    """Five labels a class, and the rest of train without its labels. With a `foreign_file`, as many from there."""
+
+    def stream(data: Path, seed: int) -> tuple[Days, list[Sample]]:
+        train = load(data / file, "train")
+        labelled = shots(train, 5, seed)
+        rest = [sample for sample in train if sample not in labelled]
+        chance = random.Random(seed)
+        foreign = chance.sample(load(data / foreign_file, "train"), len(rest)) if foreign_file else []
+        unlabelled = [sample._replace(label="") for sample in chance.sample(rest + foreign, len(rest + foreign))]
+        return [labelled + unlabelled], load(data / file, "test")
+
+    return stream
 
 
 def tiles(deal: Deal) -> Stream:
@@ -65,7 +81,11 @@ STREAMS: dict[str, Stream] = {
     "pacs-4-nights": dealt("pacs.zip", lambda train, seed: by_domain(train)),
     "grocery": dealt("grocery.zip"),
     "grocery-5-each": dealt("grocery.zip", few(5)),
+    "grocery-5-each-unlabelled": with_unlabelled("grocery.zip"),
     "eurosat": dealt("eurosat.zip"),
+    "eurosat-5-each": dealt("eurosat.zip", few(5)),
+    "eurosat-5-each-unlabelled": with_unlabelled("eurosat.zip"),
+    "eurosat-5-each-half-foreign": with_unlabelled("eurosat.zip", "pacs.zip"),
     **{f"tiles-{count}-each": tiles(few(count)) for count in (1, 2, 5, 50)},
     "tiles-unequal": tiles(unequal),
     "tiles-mislabelled": tiles(lambda train, seed: [flipped(shots(train, 20, seed), seed)]),
@@ -73,18 +93,23 @@ STREAMS: dict[str, Stream] = {
 
 
 def live(stream: Stream, server: Server, data: Path, seed: int, *, peers: bool) -> Figures:
-    """Each night is tested on the labels taught so far. New labels are also put to a twin that never sleeps."""
+    """Each night is tested on the labels taught so far. Among the `peers` is a twin that never sleeps."""
     days, test = stream(data, seed)
     classifier, twin = server.create(), server.create()
     taught, changes, new_label_gains, seconds, promoted = [], [], [], 0.0, 0
+    teaching_seconds = 0.0
     for day in days:
         new_labels = {sample.label for sample in day} - {sample.label for sample in taught}
-        classifier.teach(day)
+        started = time.monotonic()
+        classifier.teach([sample for sample in day if sample.label])
+        classifier.teach([sample for sample in day if not sample.label], labelled=False)
+        teaching_seconds += time.monotonic() - started
+        day = [sample for sample in day if sample.label]
         taught += day
         known = {sample.label for sample in taught}
         asked = [sample for sample in test if sample.label in known]
         evening = classifier.settled(asked)
-        if new_labels and len(days) > 1:
+        if peers and new_labels and len(days) > 1:
             twin.teach(day)
             if promoted:
                 slept = hits(evening, asked)[[sample.label in new_labels for sample in asked]].mean()
@@ -105,6 +130,7 @@ def live(stream: Stream, server: Server, data: Path, seed: int, *, peers: bool) 
         "worst night": min(changes),
         "promoted": promoted,
         "seconds a night": seconds / len(days),
+        "nights in teachings": seconds / teaching_seconds,
         "calibration error, evening": calibration_error(evening, asked),
         "calibration error, morning": calibration_error(morning, asked),
         "null, evening": nulls(evening),

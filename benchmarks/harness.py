@@ -33,6 +33,9 @@ def parse_arguments(
     parser.add_argument("--servers", type=int, default=1, help="runs at a time; above 1, timings mean nothing")
     parser.add_argument("--time-budget", type=float, metavar="SECONDS", help="limit each night's training")
     parser.add_argument("--verbose", action="store_true", help="also log each night's training and gate")
+    parser.add_argument(
+        "--results", type=Path, metavar="FILE", help="save each run there as it ends, and skip those saved"
+    )
     more(parser)
     arguments = parser.parse_args()
     logging.basicConfig(format="%(message)s")
@@ -41,13 +44,37 @@ def parse_arguments(
     return arguments
 
 
+class ResultsFile:
+    """A line of JSON for each run, so that a long table can be filled in pieces. Delete it when the code changes."""
+
+    UNTELLING = frozenset({"names", "data", "seeds", "first_seed", "verbose", "results"})  # of a run's figures
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self._file: Path | None = arguments.results
+        options = {name: str(value) for name, value in vars(arguments).items() if name not in self.UNTELLING}
+        self._setting = {"command": Path(sys.argv[0]).stem, "options": options}
+
+    def find(self, name: str, seed: int) -> Figures | None:
+        lines = self._file.read_text().splitlines() if self._file and self._file.exists() else []
+        wanted = self._setting | {"name": name, "seed": seed}
+        return next((saved["figures"] for saved in map(json.loads, lines) if saved["run"] == wanted), None)
+
+    def add(self, name: str, seed: int, figures: Figures) -> None:
+        if self._file:
+            with self._file.open("a") as file:
+                print(json.dumps({"run": self._setting | {"name": name, "seed": seed}, "figures": figures}), file=file)
+
+
 def run_all(
     benchmarks: Mapping[str, Benchmark], arguments: argparse.Namespace, **environment: str
 ) -> dict[str, Figures]:
     """Return each benchmark's means over the seeds. Single runs go to standard error as they end."""
     idle: queue.SimpleQueue[Server] = queue.SimpleQueue()
+    results_file = ResultsFile(arguments)
 
     def run(name: str, seed: int) -> Figures:
+        if (saved := results_file.find(name, seed)) is not None:
+            return saved
         server = idle.get()
         try:
             figures = benchmarks[name](server, arguments.data, seed)
@@ -57,6 +84,7 @@ def run_all(
         finally:
             idle.put(server)
         print(json.dumps({"name": name, "seed": seed} | figures), file=sys.stderr, flush=True)
+        results_file.add(name, seed, figures)
         return figures
 
     with ExitStack() as stack, ThreadPoolExecutor(arguments.servers) as pool:

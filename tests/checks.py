@@ -18,7 +18,7 @@ from app.settings import Settings
 from app.store.blobs import CLASSIFIERS
 from benchmarks.server import wait_for
 from worker.process.attempts import see_through
-from worker.process.endings import run_night
+from worker.process.endings import run_attempt
 
 PIXELS = {"NIGHTSCHOOL_BACKBONE": "pixels", "NIGHTSCHOOL_DEVICE": "cpu"}
 QUICK = {"gate": False, "options": {"initial_steps": 10, "steps": 10}}
@@ -92,7 +92,7 @@ def night_in(service, name="shapes", **request):
     """Run a night in this process, and return it once its version serves."""
     night, _ = start_night(service.store, name, NightRequest(**request))
     settings = service.settings.model_copy(update={"threads": 1})  # a tiny network's threads only wait for each other
-    see_through(service.store, settings, night.id, partial(run_night, service.store, settings))
+    see_through(service.store, settings, night.id, partial(run_attempt, service.store, settings))
     ended, classifier = get_night(service.store, night.id)
     activate(service, name, classifier.active_version)
     return ended

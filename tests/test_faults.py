@@ -19,7 +19,7 @@ from tests.checks import PIXELS, QUICK, SLOW, assert_known, assert_problem, file
 from tests.pictures import shapes
 from worker.night import run as night_module
 from worker.night.attempt import Attempt
-from worker.process.endings import run_night
+from worker.process.endings import run_attempt
 
 pytestmark = pytest.mark.fault
 
@@ -53,7 +53,7 @@ def run_until_step(settings, night_id, last_step):
         return write_candidate(*arguments)
 
     night_module.write_candidate, Attempt.progress = publish, lambda *_: None
-    assert run_night(store, settings, Attempt.claim(store, night_id)) is None
+    assert run_attempt(store, settings, Attempt.claim(store, night_id)) is None
 
 
 @pytest.mark.any_store

@@ -39,9 +39,9 @@ from tests.checks import (
 from tests.pictures import shapes
 from worker.night import run as night_module
 from worker.night.attempt import Attempt, Superseded
-from worker.night.run import Night
+from worker.night.run import run_night
 from worker.process.attempts import see_through
-from worker.process.endings import run_night
+from worker.process.endings import run_attempt
 
 
 @pytest.mark.any_store
@@ -185,9 +185,9 @@ def test_6_a_killed_night_runs_again_and_promotes_once():
 def test_6_a_night_that_fails_or_runs_twice_promotes_at_most_once(monkeypatch):
     with running("--no-worker", **PIXELS) as server, closing(server.open_store()) as store:
         classifier, settings = server.create(), Settings(data_dir=server.data_dir, device="cpu")
-        ids, run = classifier.teach(shapes(12)), partial(run_night, store, settings)
+        ids, run = classifier.teach(shapes(12)), partial(run_attempt, store, settings)
 
-        for step in ("sleep", "write_candidate", "write_templates", "conclude"):
+        for step in ("train", "write_candidate", "write_templates", "conclude"):
             night_id = classifier.start_night(**QUICK)
             with monkeypatch.context() as patch:
                 patch.setattr(night_module, step, lambda *_, **__: 1 / 0)
@@ -201,19 +201,19 @@ def test_6_a_night_that_fails_or_runs_twice_promotes_at_most_once(monkeypatch):
 
         def overtaken(*arguments, **options):
             monkeypatch.setattr(night_module, "conclude", conclude)
-            assert Night(store, settings, Attempt.claim(store, night_id)).run() == NightState.PROMOTED
+            assert run_night(store, settings, Attempt.claim(store, night_id)) == NightState.PROMOTED
             return conclude(*arguments, **options)
 
         monkeypatch.setattr(night_module, "conclude", overtaken)
         with pytest.raises(Superseded):
-            Night(store, settings, Attempt.claim(store, night_id)).run()
+            run_night(store, settings, Attempt.claim(store, night_id))
         see_through(store, settings, night_id, run)
         assert classifier.finish_night(night_id)["version"] == 1
         assert [v["number"] for v in server.call("GET", f"/admin{classifier.path}/versions")["items"]] == [1, 0]
         assert_known(classifier, ids, shapes(12))
 
         night_id = classifier.start_night(**QUICK)
-        monkeypatch.setattr(night_module, "sleep", lambda *_: torch.empty(2**50))
+        monkeypatch.setattr(night_module, "train", lambda *_: torch.empty(2**50))
         monkeypatch.setattr("worker.process.attempts.RETRY_SECONDS", 0)
         see_through(store, settings, night_id, run)
         assert re.search("out of memory.*last of 3 attempts", classifier.finish_night(night_id)["reason"])

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from app.learning.evidence.calibration import calibrate, fit_scale
 from app.learning.evidence.groups import find_groups
+from app.learning.evidence.part_weights import fit_part_weights
 from app.learning.evidence.review import most_useful
 from app.learning.evidence.sample_map import lay_out
 from app.learning.matching.adapter import Plain, fit_whitening
@@ -17,6 +18,7 @@ from app.learning.matching.support import Member, SupportSet
 from app.learning.networks.elbo import divergence, draw, reconstruction
 from app.learning.networks.network import as_floats
 from app.learning.networks.pixels import ConvolutionalVae
+from app.learning.networks.pooling import Part, pool
 from app.learning.networks.pretrained import Bypass, FeatureVae
 
 WIDTH = 24
@@ -198,3 +200,27 @@ def test_the_queue_starts_with_the_most_doubt_and_puts_its_copy_last(seed, count
     rows = [*range(count), first]
     order = most_useful(directions[rows], margins[rows], 99)
     assert (order[0], order[-1], sorted(order)) == (first, count, list(range(count + 1)))
+
+
+@given(seeds, st.integers(0, 2))
+@settings(max_examples=15)
+def test_a_classifier_weighs_up_the_part_that_tells_its_labels_apart(seed, telling):
+    parts = [Part(1, weighting, WIDTH, 1) for weighting in ("centre", "position", "class")]
+    signal, labels = clusters([10] * 6, seed, spread=2.0)
+    stretches = list(2 * torch.randn(3, 60, WIDTH, generator=torch.Generator().manual_seed(seed + 1)))
+    stretches[telling] = signal
+    mu = torch.cat(stretches, dim=1)
+    weights = fit_part_weights(mu, labels, parts)
+    assert weights.argmax() == telling
+    # Near-duplicates prove nothing, so that two bursts leave the weights alone.
+    assert torch.equal(fit_part_weights(mu[[0, 0, 0, 29, 29, 29]], labels[[0, 0, 0, 29, 29, 29]], parts), torch.ones(3))
+
+
+def test_pooling_by_position_tells_a_mirror_image_apart_and_the_means_do_not():
+    patches = torch.randn(1, 4, 4, 8, generator=torch.Generator().manual_seed(0))
+    for weighting in ("mean", "centre", "position"):
+        plain, mirrored = (
+            pool(Part(1, weighting, 8, 1), None, grid.flatten(1, 2)) for grid in (patches, patches.flip(2))
+        )
+        signs = torch.tensor([-1 if weighting == "position" else 1] * 4 + [1] * 4)
+        assert plain.abs().min() > 0 and torch.allclose(mirrored, signs * plain, atol=1e-6)

@@ -9,12 +9,12 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.learning.networks.backbones import Dinov2, ResNet, Vit, load_backbone
+from app.learning.networks.backbones import Dinov2, ResNet, Vit
 from app.learning.networks.pretrained import PretrainedNetwork
 from app.learning.recipes import SleepOptions
 from tests.pictures import drawing
 from worker.methods.augment import Augmentation, view
-from worker.methods.contract import Lessons, Run
+from worker.methods.contract import Lessons, Past, Run
 from worker.methods.contrastive import cosine_loss, margin_loss
 from worker.methods.planning import sample_weights, step_count
 from worker.methods.sleep import sleep
@@ -35,8 +35,6 @@ def run_on(device):
         device=torch.device(device),
         generator=generator,
         budget_seconds=None,
-        input_size=32,
-        first_night=True,
         progress=lambda _: None,
     )
 
@@ -57,19 +55,20 @@ def pictures(count):
     return images, labels
 
 
-def lessons_of(labels, fresh, templates=None, images=None):
+def lessons_of(labels, fresh, templates=None, images=None, has_image=None):
     everyone = torch.ones(len(labels), dtype=torch.bool)
+    has_image = everyone if has_image is None else has_image
     return Lessons(
         templates=templates,
         labels=labels,
         keys=torch.arange(len(labels)),
         groups=torch.arange(len(labels)),
         fresh=fresh,
-        has_image=everyone,
-        all_have_images=True,
-        images=lambda rows, size: images[rows],
-        unlabelled_images=None,
-        memory=dict,
+        has_image=has_image,
+        images=lambda rows: images[rows],
+        unlabelled_count=0,
+        memory={},
+        past=Past(templates=templates, labels=labels, fresh=fresh, has_image=has_image, held_out=~everyone),
     )
 
 
@@ -100,31 +99,31 @@ def test_sleep_draws_labels_apart_and_changes_only_the_top(device, backbone):
     assert all(map(torch.equal, frozen, trained.backbone.blocks[0].parameters(), strict=False))
 
 
-def test_the_gentler_average_lies_half_way_and_is_taken_when_preferred():
+def test_the_candidate_is_an_average_of_the_trained_and_the_starting_weights():
     (images, labels), moves = pictures(20), []
-    for is_preferred in (False, True):
-        network, run = tiny("vit"), replace(run_on("cpu"), prefers_second=lambda *_, answer=is_preferred: answer)
-        evening = torch.nn.utils.parameters_to_vector(network.backbone.parameters())
-        candidate = sleep(
-            network,
-            lessons_of(labels, labels >= 0, network(images).detach(), images),
-            SleepOptions(learning_rate=1e-3, effort=0.2),
-            run,
-        )
-        moves.append(torch.nn.utils.parameters_to_vector(candidate.network.backbone.parameters()) - evening)
+    for blend in (0.8, 0.4):
+        network = tiny("vit")
+        start = torch.nn.utils.parameters_to_vector(network.backbone.parameters())
+        lessons = lessons_of(labels, labels >= 0, network(images).detach(), images)
+        candidate = sleep(network, lessons, SleepOptions(learning_rate=1e-3, effort=0.2, blend=blend), run_on("cpu"))
+        moves.append(torch.nn.utils.parameters_to_vector(candidate.network.backbone.parameters()) - start)
     assert moves[0].norm() > 0.01 and torch.allclose(moves[0] / 2, moves[1], atol=1e-6)
 
 
-@pytest.mark.parametrize(("views", "is_good", "size"), [(100, True, 16), (100, False, 224), (1000, True, 224)])
-def test_a_day_too_large_for_one_night_gets_a_small_input_if_that_does_well(views, is_good, size, monkeypatch):
-    monkeypatch.setattr("worker.methods.planning.MOST_FULL_VIEWS", views)
-    monkeypatch.setattr("worker.methods.sleep_pretrained.SMALL_INPUT_SIZE", 16)
-    network, (images, labels) = tiny("dinov2"), pictures(20)
-    lessons = lessons_of(labels, labels >= 0, network(images).detach(), images)
-    run = replace(run_on("cpu"), input_size=None, prefers_second=lambda *_: is_good)
-    candidate = sleep(network, lessons, SleepOptions(effort=0.02), run)
-    assert candidate.network.input_size == size
-    assert (candidate.without_shortcut() if size == 16 else candidate).network.input_size == 224
+@pytest.mark.parametrize("device", DEVICES)
+def test_unlabelled_images_are_learnt_from_and_those_from_elsewhere_are_not(device):
+    (images, labels), losses = pictures(100), []
+    foreign = torch.randint(256, (40, 32, 32, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    foreign[..., :2] = 0
+    for count in (0, 120):
+        network = tiny("dinov2")
+        lessons = lessons_of(labels[:20], labels[:20] >= 0, network(images[:20]).detach(), torch.cat([images, foreign]))
+        candidate = sleep(
+            network, replace(lessons, unlabelled_count=count), SleepOptions(learning_rate=1e-3), run_on(device)
+        )
+        losses.append(cosine_loss(candidate.network.cpu()(images[20:])[:, 0], labels[20:]))
+    assert 40 <= candidate.unlabelled_count <= 0.8 * 80 + 2
+    assert losses[1] < losses[0]
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -132,11 +131,11 @@ def test_without_images_templates_are_carried_to_where_the_images_would_land(dev
     network, (images, labels) = tiny("dinov2"), pictures(20)
     for _ in range(2):
         before = network(images).detach()
-        lessons = replace(lessons_of(labels, labels == 1, before), has_image=labels == 1, all_have_images=False)
+        lessons = lessons_of(labels, labels == 1, before, has_image=labels == 1)
         candidate = sleep(network, lessons, SleepOptions(), run_on(device))
         after = candidate.network.cpu()(images)
         assert not torch.allclose(before, after, atol=0.01)
-        assert torch.allclose(candidate.carry(before, lessons.fresh), after, atol=1e-3)
+        assert torch.allclose(candidate.carried, after, atol=1e-3)
 
 
 @given(st.lists(st.floats(0.01, 10), min_size=1, max_size=30), st.integers(1, 20))
@@ -176,12 +175,11 @@ def test_the_margin_loss_is_the_papers():
 
 
 @pytest.mark.parametrize(("side", "is_changed"), [(7, False), (8, True), (11, True), (12, False), (16, False)])
-def test_dinov2_reads_small_grids_from_the_positions_of_its_local_crops(side, is_changed, tmp_path):
+def test_dinov2_reads_small_grids_from_the_positions_of_its_local_crops_and_keeps_the_whole_table(side, is_changed):
     backbone = Dinov2(transformers.Dinov2Model(transformers.Dinov2Config(**TINY | {"image_size": 37 * 8}))).eval()
-    local, pixels = torch.zeros(1, 3, 56, 56), torch.zeros(1, 3, 8 * side, 8 * side)
-    before = backbone.stem(local), backbone.stem(pixels)
-    backbone.fit_size(8 * side)
-    backbone.model.save_pretrained(tmp_path)
-    backbone = load_backbone(tmp_path)
-    assert torch.equal(backbone.stem(local), before[0])
-    assert torch.equal(backbone.stem(pixels), before[1]) != is_changed
+    pixels = torch.zeros(1, 3, 8 * side, 8 * side)
+    smooth = backbone.stem(pixels)
+    assert torch.allclose(smooth, backbone.model.embeddings(pixels), atol=1e-6) != is_changed
+    assert backbone.model.embeddings.position_embeddings.shape[1] == 1 + 37**2
+    backbone.cut_positions(8 * side)  # as stored versions have it
+    assert torch.allclose(smooth, backbone.model.embeddings(pixels), atol=1e-6)

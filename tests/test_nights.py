@@ -2,7 +2,6 @@
 
 import json
 from contextlib import closing
-from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -12,22 +11,16 @@ from app.store.tables import now, schedules
 from benchmarks.server import running
 from tests.checks import (
     DINO,
-    PIXELS,
     QUICK,
     SLOW,
     assert_known,
     assert_problem,
-    file_names,
     image_files,
     summary,
     wait_for,
     wait_until_training,
 )
 from tests.pictures import letters, shapes
-from worker.methods.sleep import sleep
-from worker.night.attempt import Attempt
-from worker.process.endings import run_night
-from worker.process.housekeeping import tidy
 
 
 def versions(classifier):
@@ -167,7 +160,7 @@ def test_too_little_evidence_is_skipped_with_advice(server):
     classifier.teach(shapes(3))
     night = classifier.night()
     assert (night["state"], night["version"]) == ("skipped", None)
-    assert "Teach more" in night["reason"]
+    assert night["reason"].startswith("Add photos, and it can sleep: 15 more of ring.")
 
 
 @pytest.mark.any_store
@@ -290,7 +283,7 @@ def test_the_gate_sees_forgetting_without_an_old_image(server):
     unprotected = {"preview": False, "integration": "none", "ripples_in_drift": False, "top_learning_rate": 3e-3}
     night = classifier.night(options=unprotected | {"effort": 0.3})
     assert (night["state"], summary(classifier)["version"]) == ("rejected", 1)
-    assert "forgets labels" in night["reason"]
+    assert "but it forgets" in night["reason"]
 
 
 def test_swrl_on_pixels_leaves_dreams_that_sleep_can_use(server):
@@ -303,22 +296,3 @@ def test_swrl_on_pixels_leaves_dreams_that_sleep_can_use(server):
     classifier.activate(night["version"])
     assert classifier.accuracy(letters("OXTL", 25, start=500)) >= 90
     assert classifier.night(gate=False, options={"steps": 1})["report"]["training"]["dream_fidelity"] > 0.9
-
-
-def test_a_rejected_shortcut_is_followed_by_the_full_training_in_the_same_night(monkeypatch):
-    def with_shortcut(network, *arguments):
-        candidate = sleep(network, *arguments)
-        full = replace(candidate, notes={"which": "full"})
-        return replace(candidate, doubt="It took a shortcut.", without_shortcut=lambda: full)
-
-    monkeypatch.setattr("worker.night.run.sleep", with_shortcut)
-    with running("--no-worker", **PIXELS) as server, closing(server.open_store()) as store:
-        classifier = server.create()
-        ids = classifier.teach(shapes(7))
-        night_id = classifier.start_night(from_scratch=True, options=QUICK["options"])
-        assert run_night(store, server.settings, Attempt.claim(store, night_id)) is None
-        night = classifier.finish_night(night_id)
-        assert (night["state"], night["version"], night["report"]["training"]) == ("promoted", 1, {"which": "full"})
-        tidy(store, server.settings)
-        assert len(file_names(store, "versions")) == 1
-        assert_known(classifier, ids, shapes(7))

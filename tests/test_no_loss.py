@@ -21,7 +21,7 @@ from app.store.tables import samples, templates
 from tests.checks import ONE_STEP, SLOW, in_process, night_in, predict_in, submitted, teach_in
 from tests.pictures import SHAPES, shapes
 from worker.night import run as night_module
-from worker.night.examination import Outcome
+from worker.night.gate import Verdict
 
 pytestmark = pytest.mark.any_store
 BUDGET = 4  # far under the least that can be set, so that a few samples exceed it
@@ -52,8 +52,8 @@ def nearest_ids(service, pictures):
 
 
 def during_training(monkeypatch, action):
-    sleep = night_module.sleep
-    monkeypatch.setattr(night_module, "sleep", lambda *arguments: (action(), sleep(*arguments))[1])
+    train = night_module.train
+    monkeypatch.setattr(night_module, "train", lambda *arguments: (action(), train(*arguments))[1])
 
 
 class User:
@@ -204,7 +204,7 @@ def test_a_version_that_awaits_approval_outlasts_rejected_ones(service, monkeypa
     create(service, promote="manual")
     teach_in(service, shapes(7))
     assert night_in(service, **ONE_STEP)["state"] == "awaiting_approval"
-    monkeypatch.setattr(night_module.Night, "_judge", lambda *_: Outcome(False, "It is worse."))
+    monkeypatch.setattr(night_module, "examine", lambda *_: Verdict(False, "It is worse."))
     assert {night_in(service, **ONE_STEP)["state"] for _ in range(3)} == {"rejected"}
     assert [version["number"] for version in list_versions(service.store, "shapes", Paging()).items] == [4, 3, 1, 0]
 

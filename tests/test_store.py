@@ -22,6 +22,7 @@ from app.operations.nights import cancel_night, list_nights
 from app.operations.samples import Filter, delete_matching, list_samples
 from app.operations.schedules import get_schedule, queue_due_nights
 from app.settings import Settings
+from app.store.bases import Edition
 from app.store.blobs import image_key
 from app.store.database import Store
 from app.store.queries import Paging, next_change
@@ -178,7 +179,7 @@ def test_a_deletion_that_the_storage_missed_is_made_up(tmp_path, monkeypatch):
 def test_version_0_still_gives_the_stored_templates_and_mends_itself(tmp_path, backbone, size, stride, stored):
     """If the first assertion fails, stored versions no longer pass their probes: keep the old features for format 1."""
     with closing(Store(Settings(data_dir=tmp_path))) as store:
-        as_released = partial(_ensure, store.blobs, backbone, "", size, fitted=False)
+        as_released = partial(_ensure, store.blobs, backbone, "", size, Edition.FIRST)
         released, base = as_released(), ensure_base(store, backbone, size)
         assert released.manifest["probe"][::stride] == pytest.approx(stored, abs=2e-3)
         assert (base.manifest["probe"] == released.manifest["probe"]) == (backbone == "pixels")

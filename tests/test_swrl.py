@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from app.learning.recipes import PretrainedSwrlOptions
 from app.learning.rows import fair_share
 from tests.test_methods import BACKBONES, DEVICES, lessons_of, pictures, run_on, tiny
+from worker.methods.swrl.consolidation import swrl
 from worker.methods.swrl.cortex import cortex_of
 from worker.methods.swrl.drift import fit_drift
 from worker.methods.swrl.integration import learn_shares, mix
 from worker.methods.swrl.memory import MOST_RIPPLES, Memory
-from worker.methods.swrl.night import swrl
 from worker.methods.swrl.protection import leading_directions, measure_use, projector, protected_basis
 from worker.methods.swrl.ripples import generate, measure_levels
 from worker.methods.training import train
@@ -147,14 +147,14 @@ def test_a_night_reads_no_older_image_adds_no_weight_and_carries_old_templates(d
         network, memory = first.network.cpu(), first.memory
     before, shapes = network(images).detach(), {name: weight.shape for name, weight in network.state_dict().items()}
 
-    def watched(rows, size):
+    def watched(rows):
         read.update(rows.tolist())
         return images[rows]
 
-    lessons = replace(lessons_of(labels, labels >= 2, before), images=watched, memory=lambda: memory)
-    candidate = swrl(network, lessons, options, replace(run_on(device), first_night=False))
+    lessons = replace(lessons_of(labels, labels >= 2, before, has_image=labels >= 2), images=watched, memory=memory)
+    candidate = swrl(network, lessons, options, run_on(device))
     after = candidate.network.cpu()(images)[:24, 0]
     assert read == set(range(24, 48))
     assert {name: weight.shape for name, weight in candidate.network.state_dict().items()} == shapes
-    assert (candidate.carry(before[:24], None)[:, 0] - after).norm() < (before[:24, 0] - after).norm() / 2
+    assert (candidate.carried[:24, 0] - after).norm() < (before[:24, 0] - after).norm() / 2
     assert set(labels[candidate.memory["keys"]].tolist()) == {0, 1, 2, 3}

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -13,9 +12,9 @@ from app.encoding.version_files import MODEL_LOCK, VersionFiles, read_version, w
 from app.errors import BadInput, Damaged
 from app.learning.networks.network import Network
 from app.learning.networks.pixels import RawPixels
-from app.learning.networks.pretrained import DEFAULT_INPUT_SIZE, PretrainedNetwork
+from app.learning.networks.pretrained import PretrainedNetwork
 from app.settings import PIXELS_BACKBONE
-from app.store.bases import base_key, base_lock
+from app.store.bases import Edition, base_key, base_lock, latest_edition
 from app.store.blobs import MANIFEST, Blobs, sha256_of
 from app.store.database import Store
 from app.store.files import remove_folder
@@ -30,24 +29,22 @@ def ensure_base(store: Store, backbone: str, input_size: int | None) -> VersionF
 def holding_base(store: Store, backbone: str, input_size: int | None) -> Iterator[VersionFiles]:
     """Give version 0 of `pixels`, a checkpoint folder or a hub name, and keep it from being swept meanwhile.
 
-    A hub name keeps the revision first fetched. Weights that are fitted to a small size have a key of their own,
-    since a store may hold the unfitted ones for that size, and templates that they made.
+    A hub name keeps the revision first fetched. Earlier editions that the store holds are mended on the way.
     """
     is_folder = Path(backbone).is_absolute()
     revision = sha256_of(require_checkpoint(Path(backbone), backbone) / "model.safetensors") if is_folder else ""
-    ensure = partial(_ensure, store.blobs, backbone, revision, input_size)
-    fitted = backbone != PIXELS_BACKBONE and (input_size or DEFAULT_INPUT_SIZE) < DEFAULT_INPUT_SIZE
-    unfitted_key = base_key(backbone, revision, input_size, fitted=False)
-    if fitted and store.blobs.files.get(f"{unfitted_key}/{MANIFEST}") is not None:
-        with base_lock(store, unfitted_key):
-            ensure(fitted=False)
-    with base_lock(store, base_key(backbone, revision, input_size, fitted=fitted)):
-        yield ensure(fitted=fitted)
+    for edition in set(Edition) - {latest_edition(backbone)}:
+        key = base_key(backbone, revision, input_size, edition)
+        if store.blobs.files.get(f"{key}/{MANIFEST}") is not None:
+            with base_lock(store, key):
+                _ensure(store.blobs, backbone, revision, input_size, edition)
+    with base_lock(store, base_key(backbone, revision, input_size, latest_edition(backbone))):
+        yield _ensure(store.blobs, backbone, revision, input_size, latest_edition(backbone))
 
 
-def _ensure(blobs: Blobs, backbone: str, revision: str, input_size: int | None, *, fitted: bool) -> VersionFiles:
+def _ensure(blobs: Blobs, backbone: str, revision: str, input_size: int | None, edition: Edition) -> VersionFiles:
     """Make whichever of a base's files are missing or damaged."""
-    key = base_key(backbone, revision, input_size, fitted=fitted)
+    key = base_key(backbone, revision, input_size, edition)
     try:
         return _read(blobs, key)
     except Damaged as error:
@@ -58,9 +55,9 @@ def _ensure(blobs: Blobs, backbone: str, revision: str, input_size: int | None, 
     else:
         checkpoint = Path(backbone) if revision else require_checkpoint(download(backbone), backbone)
         revision = revision or checkpoint.name
-        network = _from_checkpoint(checkpoint, backbone, input_size)
-        if fitted:
-            network.backbone.fit_size(network.input_size)
+        network = _from_checkpoint(checkpoint, backbone, input_size, edition)
+        if edition == Edition.CUT_POSITIONS:
+            network.backbone.cut_positions(network.input_size)
     remove_folder(unfinished := blobs.local_folder(f"{key}.unfinished"))
     try:
         write_version(unfinished, network, {"backbone": backbone, "revision": revision})
@@ -79,9 +76,11 @@ def _read(blobs: Blobs, key: str) -> VersionFiles:
         raise Damaged("The manifest is not JSON.", files=[MANIFEST]) from error
 
 
-def _from_checkpoint(checkpoint: Path, backbone: str, input_size: int | None) -> PretrainedNetwork:
+def _from_checkpoint(checkpoint: Path, backbone: str, input_size: int | None, edition: Edition) -> PretrainedNetwork:
     try:
         with MODEL_LOCK:
-            return PretrainedNetwork.from_checkpoint(checkpoint, input_size)
+            return PretrainedNetwork.from_checkpoint(
+                checkpoint, input_size, first_format=edition != Edition.LISTED_POOLING
+            )
     except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
         raise BadInput(f"Backbone {backbone!r} is not a readable checkpoint ({error!r}). Save it again.") from error

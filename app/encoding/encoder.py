@@ -37,7 +37,10 @@ class Encoder:
 
     def encode(self, uploads: Sequence[Upload], reading: Reading) -> Tensor:
         """Return float16 templates [uploads, 2, width]: rounded as stored, so that a restart changes nothing."""
-        return self._runtime([partial(reading.pixels, upload, self.input_size) for upload in uploads]).half()
+        return self.encode_pixels([partial(reading.pixels, upload, self.input_size) for upload in uploads])
+
+    def encode_pixels(self, images: Sequence[Callable[[], Pixels]]) -> Tensor:
+        return self._runtime(images).half()
 
     def as_served(self, network: Network) -> Network:
         """Round the weights of this version's network in place, as this encoder has."""

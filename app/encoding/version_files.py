@@ -19,7 +19,7 @@ from app.store.blobs import MANIFEST, Blobs, sha256_of
 from app.store.compiled import CompiledCopy
 from app.store.files import disk_errors, make_folder
 
-FORMAT = 1
+FORMAT = 2  # adds `pooling` to the description of a pretrained network
 MEMORY = "memory.safetensors"
 PROBE_SIMILARITY = 0.98
 KINDS: tuple[type[Network], ...] = (PretrainedNetwork, RawPixels, ConvolutionalVae)
@@ -92,7 +92,7 @@ def write_version(
         except SafetensorError as error:
             raise StoreUnavailable(f"The version could not be written ({error}). Check the disk.") from error
         manifest = {
-            "format": FORMAT,
+            "format": FORMAT if "pooling" in network.describe() else 1,
             "kind": network.kind,
             "source": source,
             "network": network.describe(),

@@ -1,5 +1,7 @@
 """Reports are stored with label ids, so that a name is kept in one place, where it can be changed or deleted."""
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,16 +10,24 @@ import sqlalchemy as sa
 from app.store.tables import Row, labels
 
 DELETED_LABEL = "(deleted)"
+MENTION = re.compile(r"<label ([0-9a-f]+)>")
+
+
+def mention(label_id: str) -> str:
+    """Return what stands for a label's name in a stored `reason`."""
+    return f"<label {label_id}>"
 
 
 def with_label_names(connection: sa.Connection, classifier_id: str, rows: Sequence[Row]) -> list[dict[str, Any]]:
-    """Return the fields of nights or versions, with today's names in each `report`."""
-    gates = [row.report["gate"] for row in rows if row.report and row.report["gate"]]
-    if gates:
-        query = sa.select(labels.c.id, labels.c.name).where(labels.c.classifier_id == classifier_id)
-        names = {label.id: label.name for label in connection.execute(query)}
-        for entry in (entry for gate in gates for part in ("labels", "confusions") for entry in gate.get(part, [])):
-            entry |= {
-                field: names.get(entry[field], DELETED_LABEL) for field in ("label", "answered") if field in entry
-            }
-    return [row._asdict() for row in rows]
+    """Return the fields of nights or versions, with today's names in each `report` and `reason`."""
+    found = [row._asdict() for row in rows]
+    if not any(fields["reason"] for fields in found):  # an open night, which clients poll
+        return found
+    query = sa.select(labels.c.id, labels.c.name).where(labels.c.classifier_id == classifier_id)
+    names = defaultdict(lambda: DELETED_LABEL, {label.id: label.name for label in connection.execute(query)})
+    for fields in found:
+        fields["reason"] = fields["reason"] and MENTION.sub(lambda match: names[match[1]], fields["reason"])
+        gate = (fields["report"] or {}).get("gate") or {}
+        for entry in (*gate.get("labels", []), *gate.get("confusions", [])):
+            entry |= {field: names[entry[field]] for field in ("label", "answered") if field in entry}
+    return found

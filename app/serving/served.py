@@ -15,10 +15,10 @@ from app.encoding.reading import Reading
 from app.encoding.runtimes.hardware import Hardware
 from app.encoding.stored import encode_missing, encode_stored, read_pixels
 from app.errors import BadInput, Conflict
+from app.learning.day import Day, fit_adapter
 from app.learning.evidence.calibration import calibrate
 from app.learning.matching.adapter import Adapter, Plain
 from app.learning.matching.confidence import Calibration
-from app.learning.matching.day import Day, fit_adapter
 from app.learning.matching.support import Answer, Member, SupportSet, columns_of, mu_of
 from app.learning.rows import spread_evenly
 from app.store.database import Store
@@ -146,7 +146,7 @@ class Served:
             ),
             network=self.encoder.files.load_network,
         )
-        adapter = fit_adapter(self.encoder.files.description["adapter"], day, self._k)
+        adapter = fit_adapter(self.encoder.files.description, day, self._k)
         trained = torch.tensor([member.trained for member in members])
         return SupportSet(adapter, calibrate(adapter, day.mu, day.labels, day.fresh, trained), everyone)
 

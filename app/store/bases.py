@@ -4,9 +4,11 @@ import hashlib
 import json
 from collections.abc import Collection
 from contextlib import AbstractContextManager, suppress
+from enum import StrEnum
 
 import sqlalchemy as sa
 
+from app.settings import PIXELS_BACKBONE
 from app.store.blobs import BASES, MANIFEST
 from app.store.database import BACKUP_LOCK, Store
 from app.store.tables import OPEN_STATES, classifiers, nights, versions
@@ -14,10 +16,21 @@ from app.store.tables import OPEN_STATES, classifiers, nights, versions
 Wanted = tuple[str, int | None]  # a backbone and an input size
 
 
-def base_key(backbone: str, folder_sha256: str, input_size: int | None, *, fitted: bool) -> str:
+class Edition(StrEnum):
+    """A backbone has had several versions 0. A store may hold any of them, with templates that it made."""
+
+    FIRST = ""  # format 1, and all that `pixels` has
+    CUT_POSITIONS = "\nfitted"  # format 1 for a small input, with only DINOv2's smaller table of positions
+    LISTED_POOLING = "\npooling"  # format 2
+
+
+def base_key(backbone: str, folder_sha256: str, input_size: int | None, edition: Edition) -> str:
     """`folder_sha256` is that of a checkpoint folder's weights, and empty for any other backbone."""
-    name = f"{backbone}\n{folder_sha256}\n{input_size}" + ("\nfitted" if fitted else "")
-    return BASES + hashlib.sha256(name.encode()).hexdigest()[:24]
+    return BASES + hashlib.sha256(f"{backbone}\n{folder_sha256}\n{input_size}{edition}".encode()).hexdigest()[:24]
+
+
+def latest_edition(backbone: str) -> Edition:
+    return Edition.FIRST if backbone == PIXELS_BACKBONE else Edition.LISTED_POOLING
 
 
 def base_lock(store: Store, key: str) -> AbstractContextManager[None]:
@@ -67,7 +80,6 @@ def _revision(store: Store, key: str) -> str:
 def _keys_of(wanted: Collection[Wanted], revision: str) -> set[str]:
     """A folder's revision is the checksum of its weights, which saves reading them here."""
     return {
-        base_key(backbone, revision if backbone.startswith("/") else "", input_size, fitted=fitted)
+        base_key(backbone, revision if backbone.startswith("/") else "", input_size, latest_edition(backbone))
         for backbone, input_size in wanted
-        for fitted in (False, True)
     }

@@ -2,12 +2,33 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from app.learning.networks.network import Network
+
+
+class Images(Protocol):
+    def __call__(self, rows: Tensor) -> Tensor:
+        """Return uint8 [rows, size, size, 3] at the network's input size, for rows that have an image."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Past:
+    """Every labelled sample's template under the network that the method starts from. Nothing trains on these."""
+
+    templates: Tensor  # float16 [rows, 2, width]
+    labels: Tensor
+    fresh: Tensor
+    has_image: Tensor
+    held_out: Tensor
+
+    @property
+    def erased_held_out(self) -> Tensor:
+        """The rows for which the gate needs stand-ins."""
+        return (self.held_out & ~self.has_image).nonzero()[:, 0]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,10 +41,19 @@ class Lessons:
     groups: Tensor  # [rows]; near-duplicates share a number
     fresh: Tensor  # [rows], true for the day's samples: those that the starting network's nights did not see
     has_image: Tensor  # [rows]
-    all_have_images: bool  # the held-out samples too
-    images: Callable[[Tensor, int], Tensor]  # rows that have an image, size -> uint8 [rows, size, size, 3]
-    unlabelled_images: Callable[[int], Tensor]  # size -> images, for the initial training of `pixels`
-    memory: Callable[[], dict[str, Tensor]]  # what the starting network's night left for later ones; may be empty
+    images: Images  # the unlabelled samples follow the labelled rows
+    unlabelled_count: int
+    memory: dict[str, Tensor]  # what the starting network's night left for later ones; may be empty
+    past: Past
+
+    @property
+    def all_have_images(self) -> bool:
+        """The held-out samples too."""
+        return bool(self.past.has_image.all())
+
+    @property
+    def unlabelled_rows(self) -> Tensor:
+        return len(self.labels) + torch.arange(self.unlabelled_count)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,12 +61,7 @@ class Run:
     device: torch.device
     generator: torch.Generator  # on the CPU; the only source of randomness
     budget_seconds: float | None  # the user's limit on training; without one, the method's own bound on work holds
-    input_size: int | None  # fixed by the user, or the method's choice
-    first_night: bool  # the starting network has never been trained by a night
     progress: Callable[[float], None]  # takes 0 to 1; cheap, so call it at every step: it raises to cancel the night
-    # Tells whether the second of two networks has less than a share of the first's loss, on samples that the method
-    # cannot see. It is None where too few are held out.
-    prefers_second: Callable[[Network, Network, float, Run], bool] | None = None
 
     def part(self, start: float, end: float) -> Run:
         """Return the run of a stage that takes this part of the progress and of the time budget."""
@@ -50,7 +75,7 @@ class Run:
 class StandIns(NamedTuple):
     """Dreams or ripples that take the place of erased images, as each network encodes them."""
 
-    rows: Tensor  # of the templates that they were made from
+    rows: Tensor  # of the past
     active: Tensor  # mu [rows, width]
     candidate: Tensor
 
@@ -58,14 +83,11 @@ class StandIns(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
     network: Network  # a trained copy, in evaluation mode
-    # Maps the starting network's templates [rows, 2, width], and their `fresh`, to the new one's. It is required
-    # when a sample has no image, and used for every sample if `carries_all`.
-    carry: Callable[[Tensor, Tensor], Tensor] | None = None
-    carries_all: bool = False
-    # Makes stand-ins for the gate from held-out templates and their labels. Without it, `carry` must be exact.
-    stand_ins: Callable[[Tensor, Tensor], StandIns] | None = None
-    # Trains again without the shortcut that this candidate took, for when the gate rejects it.
-    without_shortcut: Callable[[], Candidate] | None = None
+    # The past's templates as the new network would give them. They are required if a sample has no image.
+    carried: Tensor | None = None
+    carries_all: bool = False  # they are to be used even where there is an image
+    stand_ins: StandIns | None = None  # for the gate; without them, `carried` must be exact
+    unlabelled_count: int = 0  # of the images that it learnt from
     doubt: str | None = None  # a reason to reject it that held-out samples without images cannot show
     memory: dict[str, Tensor] = field(default_factory=dict)  # stored with the version
     notes: dict[str, Any] = field(default_factory=dict)  # JSON, for the report

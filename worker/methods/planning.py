@@ -10,16 +10,11 @@ from worker.methods.contract import Lessons
 
 BATCH = 16
 FEWEST_STEPS = 50
-FULL_VIEW_SIZE = 168
-SMALL_INPUT_SIZE = 112
-MOST_FULL_VIEWS = 10_000
+# The bound on a night's work: 320 batches of 98 px. On grocery, four times as much gained nothing.
+MOST_VIEWED_PIXELS = 320 * BATCH * 98**2
+FEWEST_BOUNDED_STEPS = 160  # larger views get fewer steps, but below this a night learns too little
 LARGEST_LABEL_IN_MEDIANS = 2
 MOST_REPLAY_PER_NEW = 4
-
-
-def view_size(input_size: int, stride: int) -> int:
-    """Views are crops, so at three quarters of a large input's size they show things at the scale it will."""
-    return max(min(input_size, FULL_VIEW_SIZE), input_size * 3 // 4) // stride * stride
 
 
 def sample_weights(lessons: Lessons, options: SleepOptions) -> Tensor:
@@ -42,12 +37,8 @@ def sample_weights(lessons: Lessons, options: SleepOptions) -> Tensor:
     return weights
 
 
-def outgrows_a_night(weights: Tensor, options: SleepOptions) -> bool:
-    """Tell whether the bound on work leaves less than half of the epochs at the full size."""
-    return options.epochs * float(weights.sum()) > 2 * MOST_FULL_VIEWS
-
-
 def step_count(weights: Tensor, size: int, options: SleepOptions) -> int:
     """Bound the work by arithmetic and not by time, so that a night gives the same result on any machine."""
-    views = min(options.epochs * float(weights.sum()), MOST_FULL_VIEWS * (FULL_VIEW_SIZE / size) ** 2)
-    return math.ceil(options.effort * max(FEWEST_STEPS, views / BATCH))
+    most_steps = max(FEWEST_BOUNDED_STEPS, MOST_VIEWED_PIXELS / size**2 / BATCH)
+    steps = min(options.epochs * float(weights.sum()) / BATCH, most_steps)
+    return math.ceil(options.effort * max(FEWEST_STEPS, steps))

@@ -17,7 +17,7 @@ from app.learning.matching.elbo_adapter import MOST_IMAGES, fit_elbo_adapter
 from app.learning.matching.scores import score
 from app.learning.networks.elbo import divergence, draw, reconstruction
 from app.learning.networks.network import Network, as_floats
-from app.learning.networks.pixels import ConvolutionalVae, checked_size
+from app.learning.networks.pixels import ConvolutionalVae
 from app.learning.recipes import PixelsOptions
 from worker.methods.augment import Augmentation, view
 from worker.methods.contract import Candidate, Lessons, Run, StandIns
@@ -34,18 +34,19 @@ AUGMENTATION = Augmentation(least_area=0.75, most_area=1.35, aspect=0.12, degree
 def sleep_pixels(network: Network, lessons: Lessons, options: PixelsOptions, run: Run) -> Candidate:
     can_contrast = len(lessons.labels.unique()) > 1
     if isinstance(network, ConvolutionalVae):
-        return _consolidate(network, lessons, options, run)
-    size = checked_size(run.input_size or network.input_size)
-    images = lessons.images(torch.arange(len(lessons.labels)), size)
+        return _consolidate(network, lessons, options, run, may_carry=True)
+    images = lessons.images(torch.arange(len(lessons.labels)))
     first = run.part(0, 0.5 if can_contrast else 1)
-    vae, steps = _initial_training(torch.cat([images, lessons.unlabelled_images(size)]), options, first)
+    vae, steps = _initial_training(torch.cat([images, lessons.images(lessons.unlabelled_rows)]), options, first)
     candidate = Candidate(network=vae)
     if can_contrast:
         with torch.no_grad():
             lessons = replace(lessons, templates=torch.cat([vae(part) for part in images.split(1024)]))
-        candidate = _consolidate(vae, lessons, options, run.part(0.5, 1))
-    # Raw pixels are no templates to dream from, and every sample still has its image.
-    return Candidate(network=candidate.network, notes=candidate.notes | {"initial_steps": steps})
+        # Raw pixels are no templates to carry, and every sample still has its image.
+        candidate = _consolidate(vae, lessons, options, run.part(0.5, 1), may_carry=False)
+    return replace(
+        candidate, unlabelled_count=lessons.unlabelled_count, notes=candidate.notes | {"initial_steps": steps}
+    )
 
 
 def _elbo(vae: ConvolutionalVae, pixels: Tensor, noise: Tensor, kl_weight: float) -> tuple[Tensor, Tensor]:
@@ -78,10 +79,12 @@ def _initial_training(images: Tensor, options: PixelsOptions, run: Run) -> tuple
     return vae.cpu().eval(), steps
 
 
-def _consolidate(base: ConvolutionalVae, lessons: Lessons, options: PixelsOptions, run: Run) -> Candidate:
+def _consolidate(
+    base: ConvolutionalVae, lessons: Lessons, options: PixelsOptions, run: Run, *, may_carry: bool
+) -> Candidate:
     size, device = base.input_size, run.device
     images = torch.zeros(len(lessons.labels), size, size, 3, dtype=torch.uint8)
-    images[lessons.has_image] = lessons.images(lessons.has_image.nonzero()[:, 0], size)
+    images[lessons.has_image] = lessons.images(lessons.has_image.nonzero()[:, 0])
     adapter = fit_elbo_adapter(base, images[lessons.fresh & lessons.has_image & options.adapter][-MOST_IMAGES:])
 
     def remembered(templates: Tensor, fresh: Tensor) -> Tensor:
@@ -114,11 +117,12 @@ def _consolidate(base: ConvolutionalVae, lessons: Lessons, options: PixelsOption
     steps = train(loss_of, [(vae.parameters(), options.learning_rate)], batches, steps=steps, run=run)
     vae.cpu().eval()
 
-    def carry(templates: Tensor, fresh: Tensor) -> Tensor:
-        return _encode_dreams(base, vae, remembered(templates, fresh))
-
-    def stand_ins(templates: Tensor, labels: Tensor) -> StandIns:
-        return StandIns(torch.arange(len(labels)), *(_encode_dreams(base, by, templates)[:, 0] for by in (base, vae)))
+    past, carried, stand_ins = lessons.past, None, None
+    if may_carry and (options.dreams_only or not lessons.all_have_images):
+        carried = _encode_dreams(base, vae, remembered(past.templates.float(), past.fresh))
+    if len(erased := past.erased_held_out):
+        encoded = (_encode_dreams(base, reader, past.templates[erased].float())[:, 0] for reader in (base, vae))
+        stand_ins = StandIns(erased, *encoded)
 
     notes: dict[str, float] = {"steps": steps, "dreamt_samples": int(is_dreamt.sum())}
     doubt = None
@@ -130,7 +134,12 @@ def _consolidate(base: ConvolutionalVae, lessons: Lessons, options: PixelsOption
                 "old labels. These images need a pretrained backbone, or keep_images."
             )
     return Candidate(
-        network=vae, carry=carry, carries_all=options.dreams_only, stand_ins=stand_ins, doubt=doubt, notes=notes
+        network=vae,
+        carried=carried,
+        carries_all=may_carry and options.dreams_only,
+        stand_ins=stand_ins,
+        doubt=doubt,
+        notes=notes,
     )
 
 
@@ -141,7 +150,7 @@ def _encode_dreams(dreamer: ConvolutionalVae, reader: ConvolutionalVae, template
 
 
 def _dream_fidelity(base: ConvolutionalVae, lessons: Lessons) -> float:
-    """Return the share of erased samples whose dream the evening's network gives the sample's own label."""
+    """Return the share of erased samples whose dream the starting network gives the sample's own label."""
     mu, labels = lessons.templates[:, 0], lessons.labels
     dreamt = _encode_dreams(base, base, lessons.templates[~lessons.has_image])[:, 0]
     scores, _ = score(Plain(), dreamt, mu, labels, lessons.fresh, label_count=int(labels.max()) + 1)

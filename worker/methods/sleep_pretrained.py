@@ -8,8 +8,8 @@ sample's template could not follow it, and the VAE sleeps on dreams.
 import copy
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,16 +23,17 @@ from app.learning.recipes import SleepOptions
 from worker.methods.augment import Augmentation, view
 from worker.methods.contract import Candidate, Lessons, Run
 from worker.methods.contrastive import PrototypeLoss
-from worker.methods.planning import BATCH, SMALL_INPUT_SIZE, outgrows_a_night, sample_weights, step_count, view_size
+from worker.methods.guessing import familiar_rows, guess
+from worker.methods.planning import BATCH, sample_weights, step_count
 from worker.methods.training import draw_rows, train
-from worker.methods.trials import choose_input_size, has_no_upright
+from worker.methods.upright import has_no_upright
 
 AUGMENTATION = Augmentation(least_area=0.45, aspect=0.15, degrees=20, light=0.12)
-DEPTH_DECAY = 0.85
-GENTLE_SHARE = 0.5
-SMALL_LOSS_SHARE = 0.5
+DEPTH_DECAY = 0.85  # of the rate with each block down, since lower blocks hold what every task needs
 VAE_RATE = 1e-4
 KL_WEIGHT = 0.01
+GUESSED_SHARES = (0.5, 0.8)  # of the unlabelled images in each round: the network earns its trust step by step
+LABELLED_SHARE = 0.3  # the least of a round's views, so that true labels anchor the guessed ones
 DREAM_BATCH = 128
 DREAM_STEPS = 400
 
@@ -58,80 +59,83 @@ def sleep_pretrained(network: PretrainedNetwork, lessons: Lessons, options: Slee
     plastic_count = math.ceil(options.plastic_share * len(network.backbone.blocks))
     if not (lessons.all_have_images and plastic_count):
         return _dream(network, lessons, options, run)
-    network.to(run.device)
-    may_choose = run.first_night and run.input_size is None
-    if may_choose and run.prefers_second and outgrows_a_night(sample_weights(lessons, options), options):
-        # The same work then teaches more as many small views, if the labels can be told apart at that size.
-        half, stride = run.budget_seconds and run.budget_seconds / 2, network.backbone.stride
-        small = replace(run.part(0, 0.9), budget_seconds=half, input_size=SMALL_INPUT_SIZE // stride * stride)
-        candidate = _train_top(copy.deepcopy(network), plastic_count, lessons, options, small)
-        full = partial(
-            _train_top, network, plastic_count, lessons, options, replace(run.part(0.9, 1), budget_seconds=half)
-        )
-        if run.prefers_second(network, candidate.network, SMALL_LOSS_SHARE, run.part(0.9, 0.9)):
-            return replace(candidate, without_shortcut=full)
-        return full()
-    return _train_top(network, plastic_count, lessons, options, run)
-
-
-def _train_top(network: PretrainedNetwork, count: int, lessons: Lessons, options: SleepOptions, run: Run) -> Candidate:
     # The network stays in evaluation mode: batches this small would spoil a batch norm's statistics.
-    backbone, trials = network.backbone.requires_grad_(False), run.part(0.01, 0.01)
-    evening_size = network.input_size
-    if run.input_size is not None:
-        network.input_size = run.input_size
-    elif run.first_night:
-        network.input_size = choose_input_size(network, lessons, trials)
-    if run.first_night or network.input_size != evening_size:
-        backbone.fit_size(network.input_size)
-    augmentation = Augmentation()
-    if options.augment:
-        augmentation = replace(AUGMENTATION, quarter_turns=has_no_upright(network, lessons, trials))
-    size, weights = view_size(network.input_size, backbone.stride), sample_weights(lessons, options)
-    steps = step_count(weights, size, options)
+    backbone, trials = network.to(run.device).backbone.requires_grad_(False), run.part(0.01, 0.01)
+    turns = options.augment and has_no_upright(network, lessons, trials)
+    augmentation = replace(AUGMENTATION, quarter_turns=turns) if options.augment else Augmentation()
+    unlabelled = familiar_rows(network, lessons, trials) if options.unlabelled else lessons.labels[:0]
+    shares = GUESSED_SHARES if len(unlabelled) else ()
+    stages = [run.part(index / (1 + len(shares)), (index + 1) / (1 + len(shares))) for index in range(1 + len(shares))]
 
-    objective = Objective(network.vae, lessons, options, run)
-    top = [block.requires_grad_() for block in reversed(backbone.blocks[-count:])]
-    groups = [(block.parameters(), options.learning_rate * DEPTH_DECAY**depth) for depth, block in enumerate(top)]
-    if run.device.type == "cpu":
-        backbone.use_plain_attention()
+    trainer = Trainer(
+        network, plastic_count, lessons, options, augmentation, Objective(network.vae, lessons, options, run)
+    )
+    starting_weights = [weight.detach().clone() for weight in backbone.parameters()]
+    rows, weights = torch.arange(len(lessons.labels)), sample_weights(lessons, options)
+    steps = trainer.train(rows, lessons.labels, weights, step_count(weights, trainer.size, options), stages[0])
+    guessed = unlabelled
+    for share, stage in zip(shares, stages[1:], strict=True):
+        guessed, guesses = guess(network, lessons, unlabelled, share, stage.part(0, 0))
+        guess_weights = 1 / guesses.bincount()[guesses].sqrt()  # between equal images and equal labels
+        guess_weights *= min(len(guessed), float(weights.sum()) * (1 / LABELLED_SHARE - 1)) / guess_weights.sum()
+        both = torch.cat([weights, guess_weights])
+        count = math.ceil(step_count(both, trainer.size, options) / len(shares))
+        steps += trainer.train(torch.cat([rows, guessed]), torch.cat([lessons.labels, guesses]), both, count, stage)
+    # Averaging with the starting weights keeps what the backbone knew and the samples cannot show.
+    for weight, start in zip(backbone.parameters(), starting_weights, strict=True):
+        weight.detach().lerp_(start, 1 - options.blend)
+    notes: dict[str, Any] = {"steps": steps, "plastic_blocks": plastic_count, "view_size": trainer.size}
+    return Candidate(network=network, unlabelled_count=len(guessed), notes=notes | {"quarter_turns": turns})
 
-    # Only the images that will be drawn are read, so memory follows the night's work and not the history.
-    used, order = draw_rows(weights, steps * BATCH, run.generator).unique(return_inverse=True)
-    images, labels = lessons.images(used, network.input_size).to(run.device), lessons.labels[used].to(run.device)
 
-    def batches() -> Iterator[tuple[Tensor, ...]]:
-        for rows in order.view(-1, BATCH):
-            noise = torch.randn(BATCH, backbone.width, generator=run.generator)
-            yield rows, noise, *augmentation.draw(BATCH, run.generator)
+@dataclass
+class Trainer:
+    """Trains the top `plastic_count` blocks and the head on small random views."""
 
-    def loss_of(rows: Tensor, noise: Tensor, *viewing: Tensor) -> Tensor:
-        pixels = view(as_floats(images[rows]), size, *viewing)
-        with mixed_precision(run.device):
-            features = backbone.features(network.stem(pixels))
-        return objective(features, labels[rows], noise)
+    network: PretrainedNetwork
+    plastic_count: int
+    lessons: Lessons
+    options: SleepOptions
+    augmentation: Augmentation
+    objective: Objective
 
-    evening = [weight.detach().clone() for weight in backbone.parameters()]
-    steps = train(loss_of, [*groups, *objective.groups()], batches(), steps=steps, run=run.part(0.02, 1))
-    network.zero_grad()
-    # Averaging with the evening's weights keeps what the backbone knew and the samples cannot show.
-    # How much of that is worth keeping depends on the images, so there are two averages to choose from.
-    blends, blend = {options.blend: network, options.blend * GENTLE_SHARE: copy.deepcopy(network)}, options.blend
-    for share, own in blends.items():
-        for weight, start in zip(own.backbone.parameters(), evening, strict=True):
-            weight.detach().lerp_(start, 1 - share)
-    if run.prefers_second and run.prefers_second(blends[blend], blends[blend * GENTLE_SHARE], 1, run.part(1, 1)):
-        blend *= GENTLE_SHARE
-    notes = {"steps": steps, "plastic_blocks": count, "view_size": size, "quarter_turns": augmentation.quarter_turns}
-    return Candidate(network=blends[blend], notes=notes | {"blend": blend})
+    @property
+    def size(self) -> int:
+        return self.network.backbone.view_size(self.network.input_size)
+
+    def train(self, rows: Tensor, labels: Tensor, weights: Tensor, steps: int, run: Run) -> int:
+        network, backbone, size = self.network, self.network.backbone, self.size
+        top = [block.requires_grad_() for block in reversed(backbone.blocks[-self.plastic_count :])]
+        rates = [
+            (block.parameters(), self.options.learning_rate * DEPTH_DECAY**depth) for depth, block in enumerate(top)
+        ]
+        if run.device.type == "cpu":
+            backbone.use_plain_attention()
+
+        def batches() -> Iterator[tuple[Tensor, ...]]:
+            for drawn in draw_rows(weights, steps * BATCH, run.generator).view(-1, BATCH):
+                noise = torch.randn(BATCH, network.width, generator=run.generator)
+                yield (
+                    self.lessons.images(rows[drawn]),
+                    labels[drawn],
+                    noise,
+                    *self.augmentation.draw(BATCH, run.generator),
+                )
+
+        def loss_of(images: Tensor, batch_labels: Tensor, noise: Tensor, *viewing: Tensor) -> Tensor:
+            pixels = view(as_floats(images), size, *viewing)
+            with mixed_precision(run.device):
+                features = backbone.features(network.stem(pixels))
+            return self.objective(features, batch_labels, noise)
+
+        taken = train(loss_of, [*rates, *self.objective.groups()], batches(), steps=steps, run=run)
+        network.zero_grad()
+        return taken
 
 
 def _dream(network: PretrainedNetwork, lessons: Lessons, options: SleepOptions, run: Run) -> Candidate:
-    base, vae, width = (
-        copy.deepcopy(network.vae).requires_grad_(False),
-        network.vae.to(run.device),
-        network.backbone.width,
-    )
+    base, width = copy.deepcopy(network.vae).requires_grad_(False), network.width
+    vae = network.vae.to(run.device)
     templates, labels = lessons.templates.to(run.device), lessons.labels.to(run.device)
     dreamer, has_image = copy.deepcopy(base).to(run.device), lessons.has_image.to(run.device)
     real = dreamer.encoder.invert(templates[:, 0])
@@ -147,11 +151,7 @@ def _dream(network: PretrainedNetwork, lessons: Lessons, options: SleepOptions, 
         return objective(real[rows].where(has_image[rows, None], dreams), labels[rows], noise[0])
 
     steps = train(loss_of, objective.groups(), batches(), steps=DREAM_STEPS, run=run)
-    vae.cpu()
-
-    @torch.no_grad()
-    def carry(old: Tensor, fresh: Tensor) -> Tensor:
-        return vae(base.encoder.invert(old[:, 0]))
-
+    with torch.no_grad():
+        carried = vae.cpu()(base.encoder.invert(lessons.past.templates[:, 0].float()))
     notes = {"steps": steps, "plastic_blocks": 0, "dreamt_samples": int((~has_image).sum())}
-    return Candidate(network=network, carry=carry, carries_all=True, memory=lessons.memory(), notes=notes)
+    return Candidate(network=network, carried=carried, carries_all=True, memory=lessons.memory, notes=notes)

@@ -1,5 +1,6 @@
 """One attempt's hold on a night."""
 
+import logging
 import time
 from contextlib import suppress
 from typing import Any
@@ -14,6 +15,8 @@ from app.store.tables import OPEN_STATES, NightState, Row, nights, now
 MAX_ATTEMPTS = 3
 PROGRESS_SECONDS = 0.5
 NO_MEMORY = "The night ran out of memory, or was killed. Give the worker more memory, or lower `input_size`."
+
+log = logging.getLogger(__name__)
 
 
 class Superseded(Exception):
@@ -64,3 +67,9 @@ class Attempt:
 
     def end(self, connection: sa.Connection, state: NightState, reason: str, **values: Any) -> None:
         self.update(connection, state=state, reason=reason, progress=1.0, finished_at=now(), **values)
+
+    def give_up(self, state: NightState, reason: str) -> None:
+        """End the night without a version, unless it is no longer this attempt's."""
+        with suppress(Superseded), self._store.write() as connection:
+            self.end(connection, state, reason)
+            log.info("The night ended: %s. %s", state, reason)

@@ -1,24 +1,30 @@
-"""The gate: is the candidate better than the active version, on samples that neither was trained on?"""
+"""The gate: is the candidate better than the active version, on samples that neither was trained on?
 
+One paired test decides, and one veto guards against forgetting. `tests/test_gate.py` measures how often they err.
+"""
+
+from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from app.learning.evidence.calibration import fit_scale, log_losses
+from torch.nn.functional import one_hot
 from app.learning.evidence.paired import paired_gain
 from app.learning.rows import label_means
+from app.operations.reports import mention
 
-FEWEST_GROUPS = 6
-BETTER_Z = 0.5
-WORSE_Z = -1.0
-VETO_Z = -1.645
-VETO_GROUPS = 3
-LEAST_LOG_LOSS_GAIN = 0.002
-SATURATED = 0.95
-SATURATED_GROUPS = 30
-MARGIN_Z = 3.0
+# The z score that a gain must reach. On few samples, a candidate that is 3 points worse is hard to tell from an equal
+# one, and the bar is the usual one-sided 5%. The more there are, the less often it gets near even a lower bar.
+HIGHEST_BAR, BAR_FALL, LOWEST_BAR = 1.85, 0.06, 1.0  # it falls with the root of the number of groups
+# Samples from one occasion can all be answered rightly while later images are not. So no version is given more
+# confidence than odds of e^5 at its mean lead, and one that leaves fewer close calls still gains.
+SCALES = 5 * 0.8 ** torch.arange(12)
+LEAST_GAIN = 1e-5  # less is rounding, however alike it is in every group
+VETO_Z = -1.645  # one-sided 5%: below this, the loss on old labels is unlikely to be chance
+VETO_GROUPS = 3  # one label is forgotten if it loses half of its groups, and at least this many
+MOST_CONFUSIONS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,83 +34,99 @@ class Exam:
     labels: Tensor  # [rows], columns of the scores
     groups: Tensor  # [rows]
     old: Tensor  # [rows], true where the active version's night knew the label
-
-    def has_enough_evidence(self) -> bool:
-        return len(self.labels.unique()) >= 2 and len(self.groups.unique()) >= FEWEST_GROUPS
+    label_ids: list[str]  # by column
 
 
 @dataclass(frozen=True)
 class Verdict:
     passed: bool
     reason: str
-    report: dict[str, Any]
-    recalls: dict[int, tuple[float, float]]  # by label: the active version's and the candidate's
+    findings: dict[str, Any] | None = None
 
 
-def judge(
-    exam: Exam, active_scores: Tensor, candidate_scores: Tensor, *, rebuild: bool = False, overdue: bool = False
-) -> Verdict:
-    """Compare scores [rows, labels] by mean recall per label, counted in groups.
+class Marks(NamedTuple):
+    """One version's means over each group of near-duplicates."""
 
-    A `rebuild` only has to be sane. When templates are `overdue` for their budget, a tie passes too: otherwise a
-    classifier that is always right would never sleep, and its support set would grow without end.
-    """
+    hits: Tensor
+    losses: Tensor
+
+
+def judge(exam: Exam, active_scores: Tensor, candidate_scores: Tensor, *, rebuild: bool = False) -> Verdict:
+    """Compare scores [rows, labels]. Every label counts alike, and within it every group."""
     cells, cell_of_row = torch.stack([exam.labels, exam.groups], dim=1).unique(dim=0, return_inverse=True)
     labels = cells[:, 0]
+    active, candidate = (_marks(scores, exam.labels, cell_of_row) for scores in (active_scores, candidate_scores))
+    is_old = torch.isin(labels, exam.labels[exam.old])
 
-    def per_group(scores: Tensor) -> Tensor:
-        hits = (scores.argmax(dim=1) == exam.labels).float()
-        losses = log_losses(scores, exam.labels, fit_scale(scores, exam.labels))
-        own = exam.labels[:, None]
-        margins = scores.gather(1, own)[:, 0] - scores.scatter(1, own, -torch.inf).amax(dim=1)
-        return label_means(torch.stack([hits, losses, margins.clamp(-1, 1)], dim=1), cell_of_row, len(cells)).T
+    # The Brier score also counts how near an answer came to being wrong, so it needs fewer samples than accuracy.
+    gain, gain_z = paired_gain(active.losses - candidate.losses, labels)
+    forgotten = _forgotten((candidate.hits - active.hits)[is_old], labels[is_old], exam.label_ids)
+    before, after = paired_gain(active.hits, labels)[0], paired_gain(candidate.hits, labels)[0]
 
-    (old_hits, old_losses, old_margins), (new_hits, new_losses, new_margins) = (
-        per_group(active_scores),
-        per_group(candidate_scores),
-    )
-    old = torch.isin(labels, exam.labels[exam.old])
-    before, after = paired_gain(old_hits, labels)[0], paired_gain(new_hits, labels)[0]
-    _, recall_z = paired_gain(new_hits - old_hits, labels)
-    _, old_z = paired_gain((new_hits - old_hits)[old], labels[old])
-    loss_gain, loss_z = paired_gain(old_losses - new_losses, labels)
-    _, margin_z = paired_gain(new_margins - old_margins, labels)
-    # Samples from one sitting resemble each other, so a version can get them all right and still fail on later images.
-    # One group then decides both recall and log loss, and only the margins hold any evidence.
-    is_saturated = before >= SATURATED and len(cells) >= SATURATED_GROUPS and (old_hits - new_hits).sum() <= 1 + 1e-3
-    counts = labels.bincount()
-    recalls = label_means(torch.stack([old_hits, new_hits], dim=1), labels, len(counts))
-    drop = recalls[:, 0] - recalls[:, 1]
-    forgotten = ((drop >= 0.5) & (drop * counts >= VETO_GROUPS - 1e-3))[labels[old]].any()
-
-    change = f"Held-out recall went from {before:.1%} to {after:.1%}"
-    if rebuild:
+    if rebuild:  # the user has asked for it, so it only has to work
         passed = after >= before / 2
-        reason = f"{change}. " + ("A rebuild need not be better." if passed else "A rebuild must keep half of it.")
-    elif forgotten or old_z <= VETO_Z:
-        passed, reason = False, f"{change}, but the candidate forgets labels that the active version knows."
-    elif recall_z >= BETTER_Z and loss_z > WORSE_Z:
-        passed, reason = True, f"{change}."
-    elif is_saturated and margin_z >= MARGIN_Z and loss_z > VETO_Z:
-        passed, reason = True, f"{change}, which is too close to call, and it tells the labels apart by wider margins."
-    elif recall_z <= WORSE_Z:
-        passed, reason = False, f"{change}: the candidate is worse."
-    elif loss_z >= BETTER_Z and loss_gain >= LEAST_LOG_LOSS_GAIN:
-        passed, reason = True, f"{change}, which is too close to call, and log loss fell by {loss_gain:.3f}."
-    elif overdue and recall_z >= 0 and loss_z > WORSE_Z:
-        passed, reason = True, f"{change}: no worse, and it brings the templates back within their budget."
+        conclusion = "and a rebuild need not be better" if passed else "and a rebuild must keep half of that"
+    elif forgotten:
+        passed, conclusion = False, f"but it forgets {forgotten}"
+    elif gain > LEAST_GAIN and gain_z >= max(LOWEST_BAR, HIGHEST_BAR - BAR_FALL * len(labels) ** 0.5):
+        passed, conclusion = True, "and it is clearly surer of the right labels"
     else:
-        passed, reason = False, f"{change}: the candidate is not clearly better."
-    report = {
-        "held_out_groups": len(cells),
-        "recall": {"active": round(before, 4), "candidate": round(after, 4), "z": round(recall_z, 2)},
-        "log_loss": {
-            "active": round(paired_gain(old_losses, labels)[0], 4),
-            "candidate": round(paired_gain(new_losses, labels)[0], 4),
-            "z": round(loss_z, 2),
-        },
-        "margin_z": round(margin_z, 2),
-        "old_labels_z": round(old_z, 2),
+        passed, conclusion = False, "and it is not clearly better"
+    reason = (
+        f"Of {len(labels)} photos that it did not train on, the new version gets {candidate.hits.sum():.0f} right "
+        f"where the old one gets {active.hits.sum():.0f}, {conclusion}."
+    )
+    findings = {
+        "held_out_groups": len(labels),
+        "recall": _compared(active.hits, candidate.hits, labels, candidate.hits - active.hits),
+        "brier": _compared(active.losses, candidate.losses, labels, active.losses - candidate.losses),
+        "labels": _recalls(active, candidate, labels, exam.label_ids),
+        "confusions": _confusions(exam, candidate_scores),
     }
-    by_label = {label: (float(recalls[label, 0]), float(recalls[label, 1])) for label in labels.unique().tolist()}
-    return Verdict(passed, reason, report, by_label)
+    return Verdict(passed, reason, findings)
+
+
+def _marks(scores: Tensor, labels: Tensor, cell_of_row: Tensor) -> Marks:
+    """Each version gets the scale of confidence that suits it best, so the sizes of their scores do not matter."""
+    cell_count, best = int(cell_of_row.max()) + 1, scores.topk(2).values
+    leads = (best[:, 0] - best[:, 1]).clamp(max=2)  # between cosines; more only beside a label with no template
+    unit, truth = leads.mean().clamp(min=1e-9), one_hot(labels, scores.shape[1])
+    losses = torch.stack([((scale / unit * scores).softmax(dim=1) - truth).square().sum(dim=1) for scale in SCALES], 1)
+    losses = label_means(losses, cell_of_row, cell_count)
+    hits = label_means((scores.argmax(dim=1) == labels).float()[:, None], cell_of_row, cell_count)
+    return Marks(hits[:, 0], losses[:, losses.sum(dim=0).argmin()])
+
+
+def _forgotten(gains: Tensor, labels: Tensor, label_ids: list[str]) -> str | None:
+    """Given the gains in hits on the old labels' groups, name what is forgotten."""
+    if not len(labels):
+        return None
+    lost, counts = -labels.bincount(weights=gains), labels.bincount()
+    if (is_forgotten := lost + 1e-3 >= (counts / 2).clamp(min=VETO_GROUPS)).any():
+        return mention(label_ids[int((lost * is_forgotten).argmax())])
+    return "labels that the old one knows" if paired_gain(gains, labels)[1] <= VETO_Z else None
+
+
+def _compared(active: Tensor, candidate: Tensor, labels: Tensor, gains: Tensor) -> dict[str, float]:
+    return {
+        "active": round(paired_gain(active, labels)[0], 4),
+        "candidate": round(paired_gain(candidate, labels)[0], 4),
+        "z": round(paired_gain(gains, labels)[1], 2),
+    }
+
+
+def _recalls(active: Marks, candidate: Marks, labels: Tensor, label_ids: list[str]) -> list[dict[str, Any]]:
+    recalls = label_means(torch.stack([active.hits, candidate.hits], dim=1), labels, len(label_ids)).tolist()
+    return [
+        {"label": label_ids[label], "active": round(recalls[label][0], 4), "candidate": round(recalls[label][1], 4)}
+        for label in labels.unique().tolist()
+    ]
+
+
+def _confusions(exam: Exam, scores: Tensor) -> list[dict[str, Any]]:
+    pairs = zip(exam.labels.tolist(), scores.argmax(dim=1).tolist(), strict=True)
+    counted = Counter((label, answer) for label, answer in pairs if label != answer).most_common(MOST_CONFUSIONS)
+    return [
+        {"label": exam.label_ids[label], "answered": exam.label_ids[answer], "count": count}
+        for (label, answer), count in counted
+    ]

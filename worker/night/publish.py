@@ -6,7 +6,6 @@ from typing import Any
 from torch import Tensor
 
 from app.encoding.encoder import pack
-from app.encoding.reading import Reading
 from app.encoding.version_files import VersionFiles, read_version, write_version
 from app.store.activation import switch_to
 from app.store.blobs import version_key
@@ -16,25 +15,21 @@ from app.store.queries import add_templates, get_version, reread_classifier
 from app.store.tables import NightState, Row, classifiers, new_id, versions
 from worker.methods.contract import Candidate
 from worker.night.attempt import Attempt, Superseded
-from worker.night.examination import Outcome
+from worker.night.gate import Verdict
+from worker.night.plan import Plan
 from worker.night.snapshot import Snapshot
 
 TEMPLATES_AT_ONCE = 1000  # short transactions, so that teaching never waits long for the lock
 
 
 def write_candidate(
-    store: Store,
-    attempt: Attempt,
-    candidate: Candidate,
-    source: dict[str, str],
-    snapshot_change: int,
-    reading: Reading,
+    store: Store, attempt: Attempt, candidate: Candidate, plan: Plan, snapshot_change: int
 ) -> tuple[Row, VersionFiles]:
     """Write the files in a folder of this attempt alone. The row has no number yet, so nothing can serve it."""
     night, version_id = attempt.night, new_id()
     folder = store.blobs.local_folder(key := version_key(night.classifier_id, version_id))
     try:
-        manifest_sha256 = write_version(folder, candidate.network, source, candidate.memory)
+        manifest_sha256 = write_version(folder, candidate.network, plan.origin.manifest["source"], candidate.memory)
         store.blobs.put_version(key, list(folder.iterdir()))
     except BaseException:
         remove_folder(folder)  # at once, since it may be what filled the disk
@@ -46,7 +41,7 @@ def write_candidate(
         night_id=night.id,
         snapshot_change=snapshot_change,
         **files.stored(),
-        **reading.stored(),
+        **plan.reading.stored(),
     )
     with store.write() as connection:
         reread_classifier(connection, night.classifier_id)
@@ -63,7 +58,7 @@ def write_templates(store: Store, version: Row, snapshot: Snapshot, templates: T
 
 
 def conclude(
-    store: Store, attempt: Attempt, started_from: Row, version: Row, outcome: Outcome, report: dict[str, Any]
+    store: Store, attempt: Attempt, started_from: Row, version: Row, verdict: Verdict, report: dict[str, Any]
 ) -> NightState:
     """End the night, unless its classifier was switched since `started_from` was read or it is another attempt's."""
     with store.write() as connection:
@@ -71,9 +66,9 @@ def conclude(
         if classifier.activation != started_from.activation:
             raise Superseded
         number, state = classifier.last_version + 1, NightState.REJECTED
-        if outcome.passed:
+        if verdict.passed:
             state = NightState.PROMOTED if classifier.settings["promote"] == "auto" else NightState.AWAITING_APPROVAL
-        attempt.end(connection, state, outcome.reason, version=number, report=report)
+        attempt.end(connection, state, verdict.reason, version=number, report=report)
         connection.execute(classifiers.update().where(classifiers.c.id == classifier.id).values(last_version=number))
         connection.execute(versions.update().where(versions.c.id == version.id).values(number=number))
         if state == NightState.PROMOTED:

@@ -4,10 +4,8 @@ import torch
 from torch import Tensor
 
 from app.learning.rows import rows_by_label
-from worker.night import gate
+from worker.night.readiness import FEWEST_HELD_OUT, held_out_share
 
-HELD_OUT_SHARE = 0.2
-FEWEST_GROUPS = 3  # with fewer, a label cannot spare one
 MOST_NEW_HELD_OUT = 40  # groups a label a night; a cap for life would hide every later look from the gate
 
 
@@ -33,7 +31,7 @@ def hold_out_enough(labels: Tensor, groups: Tensor, held_out: Tensor, has_traine
     generator = torch.Generator().manual_seed(0)
     held_groups = [groups[held_out].unique()]
     for rows in rows_by_label(labels):
-        spare, lacking = _spare_groups(groups[rows], held_groups[0], most=gate.FEWEST_GROUPS)
+        spare, lacking = _spare_groups(groups[rows], held_groups[0], most=FEWEST_HELD_OUT)
         trained = spare[torch.isin(spare, groups[has_trained])]
         held_groups.append(trained[torch.randperm(len(trained), generator=generator)[:lacking]])
     return torch.isin(groups, torch.cat(held_groups))
@@ -43,7 +41,7 @@ def _spare_groups(groups: Tensor, held_groups: Tensor, most: int | None = None) 
     """Given the groups of one label's rows, return those that it could still hold out, and how many it lacks."""
     distinct, sizes = groups.unique(return_counts=True)
     is_held = torch.isin(distinct, held_groups)
-    wanted = max(1, round(HELD_OUT_SHARE * len(distinct))) if len(distinct) >= FEWEST_GROUPS else 0
+    wanted = held_out_share(len(distinct))
     # A group with most of the label's samples is its main look, which the night must learn.
     spare = distinct[~is_held & (sizes <= len(groups) / 2)]
     return spare, max(0, min(wanted, most or wanted) - int(is_held.sum()))

@@ -12,12 +12,13 @@ from torch import Tensor
 from app.encoding.encoder import unpack
 from app.learning.evidence.groups import UNGROUPED, find_groups
 from app.store.database import Store
-from app.store.queries import is_searched, lacks_template, reread_classifier, template_under, was_trained
+from app.store.queries import lacks_template, reread_classifier, template_under, was_trained
 from app.store.tables import Row, samples, templates, versions
+from worker.methods.guessing import FEWEST_GUESSED
 from worker.night.roles import assign_roles, hold_out_enough
 from worker.night.selection import rank_samples
 
-# A night draws about 10,000 views, so it could not use many more samples of a label, and grouping them is quadratic.
+# A night draws about 5,000 views, so it could not use many more samples of a label, and grouping them is quadratic.
 FEWEST_READ_PER_LABEL = 2000
 READ_IN_BUDGETS = 4  # whoever raises the budget wants more samples used
 MOST_UNLABELLED = 20_000  # 60 MB at the default size of `pixels`
@@ -41,7 +42,6 @@ class Snapshot:
     trained_before: Tensor  # the active version learnt from it
     fresh: Tensor
     has_image: Tensor
-    searched: Tensor  # it counts in the active version's answers
     kept: Tensor  # it is within the budget of templates, and will count in the candidate's
 
     @property
@@ -60,9 +60,7 @@ class Snapshot:
         return replace(self, held_out=self.held_out & remains, kept=self.kept & remains)
 
 
-def take_snapshot(
-    store: Store, active: Row, *, budget: int, hold_out: bool, rebuild: bool, with_unlabelled: bool
-) -> Snapshot:
+def take_snapshot(store: Store, active: Row, *, budget: int, hold_out: bool, rebuild: bool) -> Snapshot:
     own = samples.c.classifier_id == active.classifier_id
     with store.read() as connection:
         change = reread_classifier(connection, active.classifier_id).change
@@ -71,16 +69,14 @@ def take_snapshot(
         late = connection.scalar(sa.select(sa.func.min(samples.c.change)).where(*lacking))
         change = change if late is None else late - 1
         wanted = ("id", "label_id", "change", "has_image", "corrected", "group_number", "held_out")
-        query = sa.select(
-            *samples.c[wanted], templates.c.data, templates.c.trained, is_searched(active).label("searched")
-        )
+        query = sa.select(*samples.c[wanted], templates.c.data, templates.c.trained)
         query = query.join(templates, template_under(active.id)).where(own, samples.c.label_id.is_not(None))
         rows = connection.execute(query.order_by(samples.c.id)).all()
         # Over all samples, not only those with a template, so that it is the same under every version.
         labelled = sa.select(samples.c.id, samples.c.label_id).where(own, samples.c.label_id.is_not(None))
-        content = [tuple(row) for row in connection.execute(labelled.order_by(samples.c.id))]
+        content = [(row.id, row.label_id) for row in connection.execute(labelled.order_by(samples.c.id))]
         unlabelled = sa.select(samples.c.id).where(own, samples.c.label_id.is_(None), samples.c.has_image)
-        newest = unlabelled.order_by(samples.c.id.desc()).limit(MOST_UNLABELLED if with_unlabelled else 0)
+        newest = unlabelled.order_by(samples.c.id.desc()).limit(MOST_UNLABELLED)
         unlabelled_ids = sorted(connection.scalars(newest))
         last_group = connection.scalar(sa.select(sa.func.max(samples.c.group_number)).where(own))
 
@@ -106,7 +102,7 @@ def take_snapshot(
         held_out |= is_read & torch.isin(groups, groups[was_held_out])
     return Snapshot(
         change=change,
-        content_hash=hashlib.sha256(repr(content or unlabelled_ids).encode()).hexdigest(),
+        content_hash=_content_hash(content, unlabelled_ids),
         sample_ids=[row.id for row in rows],
         unlabelled_ids=unlabelled_ids,
         label_ids=list(numbers),
@@ -119,7 +115,6 @@ def take_snapshot(
         trained_before=_column(rows, lambda row: was_trained(row, active)),
         fresh=_column(rows, lambda row: row.change > active.snapshot_change),
         has_image=_column(rows, lambda row: row.has_image),
-        searched=_column(rows, lambda row: row.searched),
         kept=ranks < budget,
     )
 
@@ -134,6 +129,12 @@ def store_roles(connection: sa.Connection, snapshot: Snapshot) -> None:
         marking = templates.update().where(templates.c.sample_id == sa.bindparam("sample")).values(trained=True)
         night_made = sa.select(versions.c.id).where(versions.c.night_id.is_not(None))
         connection.execute(marking.where(templates.c.version_id.in_(night_made)), [{"sample": id} for id in seen])
+
+
+def _content_hash(labelled: list[tuple[str, str]], unlabelled_ids: list[str]) -> str:
+    """Captures come every day, so beside labelled samples they are news only when their number has doubled."""
+    doublings = (len(unlabelled_ids) // FEWEST_GUESSED).bit_length()
+    return hashlib.sha256((repr(labelled or unlabelled_ids) + "+" * doublings).encode()).hexdigest()
 
 
 def _column(rows: Sequence[Row], value: Callable[[Row], int], dtype: torch.dtype = torch.bool) -> Tensor:

@@ -14,12 +14,14 @@ from contextlib import suppress
 from datetime import timedelta
 
 from app.child import start_child
-from app.errors import StoreUnavailable
+from app.errors import NotFound, StoreUnavailable
 from app.settings import Settings
 from app.store.database import Store
 from app.store.erasure import erase_old_images
 from app.store.schema import MARKER
+from app.store.tables import NightState
 from worker.night.attempt import NO_MEMORY, Attempt
+from worker.night.readiness import Skipped, check_counts
 from worker.process.housekeeping import prune_versions
 
 IDLE_SECONDS = 20
@@ -41,6 +43,11 @@ def see_through(store: Store, settings: Settings, night_id: str, run: Callable[[
     if attempt is None:
         return
     classifier_id = attempt.night.classifier_id
+    try:
+        check_counts(store, attempt.night)
+    except (Skipped, NotFound) as reason:  # the latter if the classifier was deleted just now
+        attempt.give_up(NightState.SKIPPED, str(reason))
+        attempt = None
     while attempt and (cause := run(attempt)):
         log.error("Attempt %d of night %s failed. %s", attempt.night.attempt, night_id, cause)
         attempt = _claim_again(store, attempt, cause)
@@ -58,7 +65,7 @@ def _claim_again(store: Store, failed: Attempt, cause: str) -> Attempt | None:
 
 
 class Runner:
-    """The process of `worker.process.runner`, which stays for a while after a night, since it takes seconds to start."""
+    """The process of `runner.py`, which stays for a while after a night, since it takes seconds to start."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._lock = settings, threading.Lock()

@@ -1,7 +1,6 @@
 """Running one attempt, and telling a failure that ends the night from one that another attempt might not meet."""
 
 import logging
-from contextlib import suppress
 
 import torch
 
@@ -10,40 +9,35 @@ from app.settings import Settings
 from app.store.database import Store
 from app.store.tables import NightState
 from worker.night.attempt import NO_MEMORY, Attempt, Superseded
-from worker.night.run import Night, Skipped
+from worker.night.readiness import Skipped
+from worker.night.run import run_night
 from worker.process.out_of_memory import is_out_of_memory
 
 log = logging.getLogger(__name__)
 
 
-def run_night(store: Store, settings: Settings, attempt: Attempt) -> str | None:
+def run_attempt(store: Store, settings: Settings, attempt: Attempt) -> str | None:
     """Return None once the night has ended, or else why this attempt failed where another might not."""
     log.info("Attempt %d started", attempt.night.attempt)
     try:
         try:
-            log.info("The night ended: %s", Night(store, settings, attempt).run())
+            log.info("The night ended: %s", run_night(store, settings, attempt))
         except StoreUnavailable:
             raise
         except Superseded:
-            _end(store, attempt, NightState.CANCELLED, "Another version was activated meanwhile.")
+            attempt.give_up(NightState.CANCELLED, "Another version was activated meanwhile.")
         except NightschoolError as error:
             if is_out_of_memory(error):  # while an image was decoded
                 return NO_MEMORY
-            _end(store, attempt, NightState.SKIPPED if isinstance(error, Skipped) else NightState.FAILED, str(error))
+            attempt.give_up(NightState.SKIPPED if isinstance(error, Skipped) else NightState.FAILED, str(error))
         except Exception as error:
             if is_out_of_memory(error):
                 return NO_MEMORY
             log.exception("The night failed")
             reason = f"{type(error).__name__}: {error}. The active version is unchanged."
-            _end(store, attempt, NightState.FAILED, reason)
+            attempt.give_up(NightState.FAILED, reason)
     except StoreUnavailable as error:
         return str(error)
     finally:
         torch.cuda.empty_cache()
     return None
-
-
-def _end(store: Store, attempt: Attempt, state: NightState, reason: str) -> None:
-    with suppress(Superseded), store.write() as connection:
-        attempt.end(connection, state, reason)
-        log.info("The night ended: %s. %s", state, reason)

@@ -29,7 +29,7 @@ def main() -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # so that whatever a library prints is not taken for a reply
     settings, store = Settings(), None
     configure_logging(settings)
-    from worker.process.endings import run_night
+    from worker.process.endings import run_attempt
 
     while True:
         night_id, number = json.loads(orders.get())
@@ -37,7 +37,7 @@ def main() -> None:
         try:
             store = store or Store(settings)
             attempt = Attempt.find(store, night_id, number)
-            cause = run_night(store, settings, attempt) if attempt else None
+            cause = run_attempt(store, settings, attempt) if attempt else None
         except StoreUnavailable as error:
             cause = str(error)
         print(json.dumps(cause), file=replies)

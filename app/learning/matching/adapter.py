@@ -65,9 +65,13 @@ class Whitening(Adapter):
     most_scale = 36  # independent samples fit about 30, and only samples from few sittings fit far more
     centre: Tensor  # [width]
     factor: Tensor  # [width, width], the covariance's lower Cholesky factor
+    weights: Tensor | float = 1.0  # [width], by which the features are multiplied first
 
     def queries(self, mu: Tensor) -> Adapted:
-        return split_length(self._whiten(normalize(mu.float(), dim=1) - self.centre))
+        return split_length(self._whiten(self._centred(mu)))
+
+    def _centred(self, mu: Tensor) -> Tensor:
+        return normalize(mu.float() * self.weights, dim=1) - self.centre
 
     def _whiten(self, centred: Tensor) -> Tensor:
         return torch.linalg.solve_triangular(self.factor, centred.T, upper=False).T
@@ -75,14 +79,14 @@ class Whitening(Adapter):
     def pull_back(self, queries: Adapted, mu: Tensor, lengths: Tensor) -> tuple[Adapted, Adapted]:
         """Return queries and templates with the usual products, at the cost of whitening the queries alone."""
         back = torch.linalg.solve_triangular(self.factor.T, queries.directions.T, upper=True).T
-        centred = normalize(mu.float(), dim=1).sub_(self.centre).div_(lengths.clamp(min=1e-12)[:, None])
+        centred = self._centred(mu).div_(lengths.clamp(min=1e-12)[:, None])
         return Adapted(back, queries.lengths), Adapted(centred, lengths)
 
     def portable(self) -> Adapter:
-        return InvertedWhitening(self.centre, self._whiten(torch.eye(len(self.centre))))
+        return InvertedWhitening(self.centre, self._whiten(torch.eye(len(self.centre))), self.weights)
 
     def refit(self, mu: Tensor, labels: Tensor) -> Adapter:
-        return fit_whitening(mu, labels)
+        return fit_whitening(mu, labels, self.weights)
 
 
 class InvertedWhitening(Whitening):
@@ -92,7 +96,7 @@ class InvertedWhitening(Whitening):
         return centred @ self.factor
 
 
-def fit_whitening(mu: Tensor, labels: Tensor) -> Whitening:
+def fit_whitening(mu: Tensor, labels: Tensor, weights: Tensor | float = 1.0) -> Whitening:
     """Centre on the mean of the label means, and whiten by the shrunk within-label covariance.
 
     This closed form replaces the sleep paper's Eq. 9 for pretrained backbones. Each label's rows are capped, so that
@@ -102,7 +106,7 @@ def fit_whitening(mu: Tensor, labels: Tensor) -> Whitening:
     label_count, width = len(present), mu.shape[1]
     fair = max(FEW_COVARIANCE_ROWS, 2 * int(labels.bincount().median()))
     rows = spread_evenly(labels, min(fair, COVARIANCE_ROWS_PER_LABEL, max(3, COVARIANCE_ROWS // label_count)))
-    units, labels = normalize(mu[rows].float(), dim=1), labels[rows]
+    units, labels = normalize(mu[rows].float() * weights, dim=1), labels[rows]
     means = label_means(units, labels, label_count)
     # The mean of one or two labels lies among their samples, which would leave only noise to compare.
     centre = means.mean(dim=0) * (1 if label_count > 2 else 0)
@@ -112,4 +116,4 @@ def fit_whitening(mu: Tensor, labels: Tensor) -> Whitening:
     shrinkage = max(LEAST_SHRINKAGE, prior / (prior + len(rows) - label_count))
     covariance = scatter.mul_((1 - shrinkage) * width / scatter.trace().clamp(min=1e-6))
     covariance.diagonal().add_(shrinkage)
-    return Whitening(centre, torch.linalg.cholesky(covariance).contiguous())  # which solves faster
+    return Whitening(centre, torch.linalg.cholesky(covariance).contiguous(), weights)  # contiguous solves faster

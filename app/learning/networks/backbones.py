@@ -1,22 +1,26 @@
 """Pretrained DINOv2, ViT and ResNet checkpoints behind one interface: a stem, blocks, and pooling."""
 
 from abc import ABC, abstractmethod
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import interpolate
 
 from app.errors import BadInput
+from app.learning.networks.pooling import Part, Weighting, join, pool
 
 LOCAL_CROP_SIDE, GLOBAL_CROP_SIDE = 7, 16  # in patches: the two grids that DINOv2 was pretrained on
+SMALLEST_GENERAL_VIEW = 168  # pixels; a backbone that never saw small crops learns too little from a smaller view
 
 
 class Backbone(nn.Module, ABC):
     stride: int  # input sizes are multiples of this
-    width: int  # of the features that `forward` returns
-    taps: tuple[int, ...]  # features are pooled after these counts of blocks
-    last_part_weight = 1.0
+    top_depth: int  # the blocks after this many are the top, which goes on learning when images are erased
+    parts: list[Part]  # in order of their blocks
+    smooths_positions = True  # for small grids; format 1 read the table as it was stored
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -31,41 +35,75 @@ class Backbone(nn.Module, ABC):
         """Map normalised pixels [batch, 3, size, size] to the first block's input."""
 
     @abstractmethod
-    def pool(self, hidden: Tensor) -> list[Tensor]:
-        """Summarise a block's output as parts of shape [batch, channels]."""
+    def tokens(self, hidden: Tensor) -> tuple[Tensor | None, Tensor]:
+        """Return a block's output as its class token, if it has one, and its patches [batch, patches, channels]."""
 
-    def fit_size(self, size: int) -> None:
-        """Prepare published weights for inputs of at most this size."""
+    @abstractmethod
+    def first_parts(self) -> list[Part]:
+        """Return the pooling of format 1, whose manifests list none."""
+
+    @abstractmethod
+    def latest_parts(self) -> list[Part]: ...
+
+    @property
+    def trunk_width(self) -> int:
+        """How many of the features are pooled below the top."""
+        return sum(part.width for part in self.parts if part.block < self.top_depth)
+
+    def view_size(self, input_size: int) -> int:
+        """Views are crops, so at three quarters of a large input's size they show things at the scale it will."""
+        return max(min(input_size, SMALLEST_GENERAL_VIEW), input_size * 3 // 4) // self.stride * self.stride
+
+    def cut_positions(self, size: int) -> None:
+        """Only DINOv2 has anything to do."""
 
     def use_plain_attention(self) -> None:
         """On a CPU, fused attention's backward pass alone takes a third of a training step."""
         self.model.set_attn_implementation("eager")
 
     def features(self, hidden: Tensor, *, after: int = 0) -> Tensor:
-        """Join the pooled parts as [batch, width], from the output of the stem or of up to `taps[0]` blocks."""
-        parts = self.pool(hidden) if after in self.taps else []
-        for count, block in enumerate(self.blocks[after:], start=after + 1):
-            hidden = block(hidden)
-            if count in self.taps:
-                parts += self.pool(hidden)
-        # Each part gets unit mean square, so that none outweighs the others.
-        *earlier, last = (nn.functional.normalize(part.float(), dim=1) * part.shape[1] ** 0.5 for part in parts)
-        return torch.cat([*earlier, self.last_part_weight * last], dim=1)
+        """Given the output of the stem, or of `after` blocks, return the parts from there on as [batch, width]."""
+        parts, pooled = [part for part in self.parts if part.block >= after], []
+        for count in range(after, len(self.blocks) + 1):
+            if count > after:
+                hidden = self.blocks[count - 1](hidden)
+            if here := [part for part in parts if part.block == count]:
+                tokens = self.tokens(hidden)
+                pooled += [pool(part, *tokens) for part in here]
+        return join(parts, pooled)
 
 
 class Transformer(Backbone):
-    last_part_weight = 0.5  # the last block's mean patch largely repeats its class token
-
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        depth = model.config.num_hidden_layers
-        self.stride = model.config.patch_size
-        self.taps = tuple(sorted({max(1, depth * 2 // 3), depth}))
-        self.width = 2 * len(self.taps) * model.config.hidden_size
+        self.stride, self.top_depth = model.config.patch_size, self._block_at(2 / 3)
+        self.parts = self.latest_parts()
 
-    def pool(self, hidden: Tensor) -> list[Tensor]:
+    def _block_at(self, share: float) -> int:
+        return max(1, int(self.model.config.num_hidden_layers * share + 1e-9))
+
+    def tokens(self, hidden: Tensor) -> tuple[Tensor | None, Tensor]:
         tokens = self.model.layernorm(hidden)
-        return [tokens[:, 0], tokens[:, 1:].mean(dim=1)]
+        return tokens[:, 0], tokens[:, 1:]
+
+    def first_parts(self) -> list[Part]:
+        top, last, width = self.top_depth, self._block_at(1), self.model.config.hidden_size
+        earlier = [Part(top, "class", width, 1), Part(top, "mean", width, 1)] if top < last else []
+        return [*earlier, Part(last, "class", width, 1), Part(last, "mean", width, 0.5)]
+
+    def latest_parts(self) -> list[Part]:
+        """Chosen on splits of the benchmarks' training sets. Half the channels do as well for the lesser parts."""
+        whole = self.model.config.hidden_size
+        half = whole // 2
+        return [
+            Part(self._block_at(1 / 4), "centre", half, 1.1),  # colour, which later blocks learnt to ignore
+            Part(self._block_at(1 / 2), "centre", whole, 0.9),  # texture and print
+            Part(self._block_at(2 / 3), "mean", half, 0.7),  # this and the last part also see the corners
+            Part(self._block_at(2 / 3), "position", half, 0.4),
+            Part(self._block_at(3 / 4), "centre", whole, 1),
+            Part(self._block_at(1), "class", whole, 1.1),  # what kind of thing it is
+            Part(self._block_at(1), "mean", half, 0.65),
+        ]
 
 
 class Dinov2(Transformer):
@@ -73,20 +111,37 @@ class Dinov2(Transformer):
     def blocks(self) -> list[nn.Module]:
         return list(self.model.encoder.layer)
 
+    def view_size(self, input_size: int) -> int:
+        """What it learns on its local crops carries over to its global ones, at a fifth of the work."""
+        side = input_size // self.stride
+        return self.stride * min(side, max(LOCAL_CROP_SIDE, side * LOCAL_CROP_SIDE // GLOBAL_CROP_SIDE))
+
     def stem(self, pixels: Tensor) -> Tensor:
-        return self.model.embeddings(pixels)
+        embeddings, side = self.model.embeddings, pixels.shape[-1] // self.stride
+        if not (self.smooths_positions and self._is_near_local(side)):
+            return embeddings(pixels)
+        # The published table is jagged between the points that pretraining read, and small grids fall between them.
+        local = self._local_positions()
+        grid = local[:, 1:].mT.unflatten(2, (LOCAL_CROP_SIDE, LOCAL_CROP_SIDE))
+        positions = interpolate(grid.float(), (side, side), mode="bicubic").flatten(2).mT
+        class_token = (embeddings.cls_token + local[:, :1]).expand(len(pixels), -1, -1)
+        return torch.cat([class_token, embeddings.patch_embeddings(pixels) + positions], dim=1)
 
-    def fit_size(self, size: int) -> None:
-        """Keep only the positions of the local crops, for a size that is nearer to theirs.
+    def cut_positions(self, size: int) -> None:
+        """Keep only the positions of the local crops, as a version 0 of format 1 did for a small input."""
+        if self._is_near_local(size // self.stride):
+            self.model.embeddings.position_embeddings = nn.Parameter(self._local_positions().detach(), False)
+            self.model.config.image_size = LOCAL_CROP_SIDE * self.stride
 
-        The published table is jagged between the points that pretraining read, and other small grids fall between them.
-        """
-        embeddings, local = self.model.embeddings, LOCAL_CROP_SIDE * self.stride
-        if local < self.model.config.image_size and 2 * (size // self.stride) < LOCAL_CROP_SIDE + GLOBAL_CROP_SIDE:
-            tokens = embeddings.position_embeddings[:, : 1 + LOCAL_CROP_SIDE**2]
-            table = embeddings.interpolate_pos_encoding(tokens, local, local)
-            embeddings.position_embeddings = nn.Parameter(table.detach(), requires_grad=False)
-            self.model.config.image_size = local
+    def _is_near_local(self, side: int) -> bool:
+        has_larger_table = LOCAL_CROP_SIDE * self.stride < self.model.config.image_size
+        return has_larger_table and 2 * side < LOCAL_CROP_SIDE + GLOBAL_CROP_SIDE
+
+    def _local_positions(self) -> Tensor:
+        embeddings, size = self.model.embeddings, LOCAL_CROP_SIDE * self.stride
+        return embeddings.interpolate_pos_encoding(
+            embeddings.position_embeddings[:, : 1 + LOCAL_CROP_SIDE**2], size, size
+        )
 
 
 class Vit(Transformer):
@@ -101,10 +156,9 @@ class Vit(Transformer):
 class ResNet(Backbone):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        depth = sum(model.config.depths)
-        self.stride = 32
-        self.taps = (depth - model.config.depths[-1], depth)
-        self.width = sum(model.config.hidden_sizes[-2:])
+        self._stage_ends = list(accumulate(model.config.depths))
+        self.stride, self.top_depth = 32, self._stage_ends[-2]
+        self.parts = self.latest_parts()
 
     @property
     def blocks(self) -> list[nn.Module]:
@@ -113,8 +167,19 @@ class ResNet(Backbone):
     def stem(self, pixels: Tensor) -> Tensor:
         return self.model.embedder(pixels)
 
-    def pool(self, hidden: Tensor) -> list[Tensor]:
-        return [hidden.mean(dim=(2, 3))]
+    def tokens(self, hidden: Tensor) -> tuple[Tensor | None, Tensor]:
+        return None, hidden.flatten(2).mT
+
+    def _part(self, stage: int, weighting: Weighting, weight: float) -> Part:
+        return Part(self._stage_ends[stage], weighting, self.model.config.hidden_sizes[stage], weight)
+
+    def first_parts(self) -> list[Part]:
+        return [self._part(-2, "mean", 1), self._part(-1, "mean", 1)]
+
+    def latest_parts(self) -> list[Part]:
+        """Its last stages are wide, so colour and position come from the first, which is not."""
+        early = [self._part(0, "centre", 1), self._part(0, "position", 0.4)]
+        return [*early, self._part(-2, "centre", 1), self._part(-1, "mean", 1)]
 
 
 def load_backbone(folder: Path) -> Backbone:

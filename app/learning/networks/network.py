@@ -22,6 +22,9 @@ class Network(nn.Module, ABC):
     def forward(self, images: Tensor) -> Tensor:
         """Map uint8 RGB images [batch, size, size, 3] to templates [batch, 2, width]: mu, then log variance."""
 
+    def renew(self, input_size: int | None) -> None:
+        """Move to this release's features and to an input size, where it can. All its images must be encoded again."""
+
     @abstractmethod
     def describe(self) -> dict[str, Any]:
         """Return the JSON settings that `load` needs. They include `input_size` and `adapter`, the day's matching."""

@@ -36,6 +36,9 @@ class RawPixels(Network):
         mu = 2 * nn.functional.adaptive_avg_pool2d(as_floats(images), RAW_SIZE).flatten(1) - 1
         return torch.stack([mu, torch.zeros_like(mu)], dim=1)
 
+    def renew(self, input_size: int | None) -> None:
+        self.input_size = checked_size(input_size or self.input_size)
+
     def describe(self) -> dict[str, Any]:
         return {"input_size": self.input_size, "adapter": "none"}
 

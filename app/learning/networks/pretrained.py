@@ -1,6 +1,7 @@
 """A pretrained backbone under a thin VAE head."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,36 +12,50 @@ from torch import Tensor, nn
 from app.errors import BadInput
 from app.learning.networks.backbones import Backbone, load_backbone
 from app.learning.networks.network import Network, as_floats
+from app.learning.networks.pooling import Part
 
-DEFAULT_INPUT_SIZE = 224
+DEFAULT_INPUT_SIZE = 224  # that of every supported backbone's pretraining
 HEAD_RANK = 64
-INITIAL_LOG_VARIANCE = -3.0
+INITIAL_LOG_VARIANCE = -3.0  # noise of a fifth of a feature's usual size
 
 
 class Bypass(nn.Module):
-    """`x + up(down(x))`, which starts as the identity."""
+    """`x + up(down(x))`, which starts as the identity. The first `fixed_width` features pass by it unread."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, fixed_width: int = 0) -> None:
         super().__init__()
+        self.fixed_width, width = fixed_width, width - fixed_width
         generator = torch.Generator().manual_seed(0)
         self.down = nn.Parameter(torch.randn(width, HEAD_RANK, generator=generator) / width**0.5)
         self.up = nn.Parameter(torch.zeros(HEAD_RANK, width))
 
     def forward(self, inputs: Tensor) -> Tensor:
+        return self._beside_fixed(inputs, self.of_top)
+
+    def of_top(self, inputs: Tensor) -> Tensor:
+        """Map the features after the fixed ones."""
         return inputs + inputs @ self.down @ self.up
 
     def invert(self, outputs: Tensor) -> Tensor:
         """Return the inputs that give these outputs, exactly, by the Woodbury identity."""
         core = torch.eye(HEAD_RANK, device=outputs.device) + self.up @ self.down
-        return outputs - outputs @ self.down @ torch.linalg.solve(core, self.up)
+        return self._beside_fixed(outputs, lambda top: top - top @ self.down @ torch.linalg.solve(core, self.up))
+
+    def _beside_fixed(self, values: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+        if not self.fixed_width:
+            return change(values)
+        return torch.cat([values[:, : self.fixed_width], change(values[:, self.fixed_width :])], dim=1)
 
 
 class FeatureVae(nn.Module):
-    """A VAE over backbone features. It starts as the identity, so the first day loses nothing."""
+    """A VAE over backbone features. It starts as the identity, so the first day loses nothing.
 
-    def __init__(self, width: int) -> None:
+    It leaves alone what is pooled below the backbone's top, so that those features never drift once images are erased.
+    """
+
+    def __init__(self, width: int, fixed_width: int = 0) -> None:
         super().__init__()
-        self.encoder, self.decoder = Bypass(width), Bypass(width)
+        self.encoder, self.decoder = Bypass(width, fixed_width), Bypass(width, fixed_width)
         self.log_variance = nn.Parameter(torch.full((width,), INITIAL_LOG_VARIANCE))
 
     def forward(self, features: Tensor) -> Tensor:
@@ -56,19 +71,34 @@ class PretrainedNetwork(Network):
 
     def __init__(self, backbone: Backbone, *, input_size: int, mean: list[float], deviation: list[float]) -> None:
         super().__init__()
-        self.backbone, self.vae = backbone, FeatureVae(backbone.width)
-        self.input_size = input_size
+        self.backbone, self.input_size = backbone, input_size
+        self._start_head()
         self.register_buffer("mean", torch.tensor(mean).view(1, 3, 1, 1), persistent=False)
         self.register_buffer("deviation", torch.tensor(deviation).view(1, 3, 1, 1), persistent=False)
 
+    @property
+    def width(self) -> int:
+        return sum(part.width for part in self.backbone.parts)
+
+    def _start_head(self) -> None:
+        self.vae = FeatureVae(self.width, self.backbone.trunk_width)
+
     @classmethod
-    def from_checkpoint(cls, folder: Path, input_size: int | None) -> Self:
+    def from_checkpoint(cls, folder: Path, input_size: int | None, *, first_format: bool = False) -> Self:
         """Build version 0. Of the checkpoint's preprocessing only mean and deviation are used: nothing is cropped."""
         backbone, size = load_backbone(folder), input_size or DEFAULT_INPUT_SIZE
         if size % backbone.stride:
             raise BadInput(f"input_size {size} does not suit this backbone. Use a multiple of {backbone.stride}.")
+        if first_format:
+            _set_features(backbone, {})
         processor = json.loads((folder / "preprocessor_config.json").read_bytes())
         return cls(backbone, input_size=size, mean=processor["image_mean"], deviation=processor["image_std"]).eval()
+
+    def renew(self, input_size: int | None) -> None:
+        self.input_size = input_size or self.input_size
+        if self.backbone.parts != self.backbone.latest_parts():
+            self.backbone.parts, self.backbone.smooths_positions = self.backbone.latest_parts(), True
+            self._start_head()
 
     def stem(self, pixels: Tensor) -> Tensor:
         """Map pixels [batch, 3, size, size] in 0 to 1 to the first block's input."""
@@ -78,7 +108,9 @@ class PretrainedNetwork(Network):
         return self.vae(self.backbone.features(self.stem(as_floats(images))))
 
     def describe(self) -> dict[str, Any]:
-        return {
+        backbone = self.backbone
+        parts = [part._asdict() for part in backbone.parts]
+        return ({} if backbone.parts == backbone.first_parts() else {"pooling": parts}) | {
             "input_size": self.input_size,
             "adapter": "whitening",
             "mean": self.mean.flatten().tolist(),
@@ -92,6 +124,12 @@ class PretrainedNetwork(Network):
     @classmethod
     def load(cls, folder: Path, description: dict[str, Any]) -> Self:
         settings = {name: description[name] for name in ("input_size", "mean", "deviation")}
-        network = cls(load_backbone(folder), **settings)
+        _set_features(backbone := load_backbone(folder), description)
+        network = cls(backbone, **settings)
         network.vae.load_state_dict(load_file(folder / "vae.safetensors"))
         return network.eval()
+
+
+def _set_features(backbone: Backbone, description: dict[str, Any]) -> None:
+    listed = [Part(**part) for part in description.get("pooling", [])]
+    backbone.parts, backbone.smooths_positions = listed or backbone.first_parts(), bool(listed)

@@ -24,7 +24,9 @@ AT_ONCE = 32
 
 
 class Cortex(nn.Module, ABC):
-    """Calling it maps the trunk's output to mu. Biases and norms never train."""
+    """Calling it maps the trunk's output to the top's share of mu. Biases and norms never train."""
+
+    trunk_width = 0  # the first features of mu, which are pooled below the top and so never drift
 
     def __init__(self, network: Network, plastic: list[nn.Module]) -> None:
         super().__init__()
@@ -78,14 +80,12 @@ def by_position(values: Tensor) -> Tensor:
 
 
 class PretrainedCortex(Cortex):
-    """The top begins at the first tap, so the part of a template that is pooled there never goes stale."""
-
     network: PretrainedNetwork
 
     def __init__(self, network: PretrainedNetwork) -> None:
-        depth = min(network.backbone.taps[0], len(network.backbone.blocks) - 1)
+        depth = min(network.backbone.top_depth, len(network.backbone.blocks) - 1)
         super().__init__(network, network.backbone.blocks[depth:])
-        self._depth = depth
+        self._depth, self.trunk_width = depth, network.backbone.trunk_width
 
     def trunk(self, pixels: Tensor) -> Tensor:
         hidden = self.network.stem(pixels)
@@ -96,7 +96,7 @@ class PretrainedCortex(Cortex):
     def forward(self, hidden: Tensor) -> Tensor:
         with mixed_precision(hidden.device):
             features = self.network.backbone.features(hidden.float(), after=self._depth)
-        return self.network.vae.encoder(features)
+        return self.network.vae.encoder.of_top(features)
 
     def sketch(self, hidden: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:
         """Fill a small grid with words: means of like patches, over all of a label's images."""

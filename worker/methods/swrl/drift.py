@@ -39,7 +39,7 @@ def refit_decoder(vae: ConvolutionalVae, lessons: Lessons, is_today: Tensor, car
     """
     size, dreamer = vae.input_size, copy.deepcopy(vae.decoder)
     images = torch.zeros(len(carried), size, size, 3, dtype=torch.uint8)
-    images[is_today] = lessons.images(is_today.nonzero()[:, 0], size)
+    images[is_today] = lessons.images(is_today.nonzero()[:, 0])
     images, is_today, before, after = (t.to(run.device) for t in (images, is_today, lessons.templates, carried))
     steps = min(DECODER_STEPS, MOST_STEPS_PER_IMAGE * len(carried))
 

@@ -13,7 +13,7 @@ from worker.methods import sleep_pixels, sleep_pretrained
 from worker.methods.augment import Augmentation, view
 from worker.methods.contract import Lessons, Run
 from worker.methods.contrastive import PrototypeLoss
-from worker.methods.planning import BATCH, sample_weights, step_count, view_size
+from worker.methods.planning import BATCH, sample_weights, step_count
 from worker.methods.swrl.cortex import Cortex, PretrainedCortex
 from worker.methods.training import draw_rows, train
 
@@ -40,7 +40,7 @@ def learn(
         )
     else:
         assert isinstance(cortex, PretrainedCortex)
-        size, augmentation = view_size(input_size, cortex.network.backbone.stride), sleep_pretrained.AUGMENTATION
+        size, augmentation = cortex.network.backbone.view_size(input_size), sleep_pretrained.AUGMENTATION
         day = replace(
             lessons,
             labels=labels.unique(return_inverse=True)[1],
@@ -52,7 +52,7 @@ def learn(
     steps = max(1, steps // (options.preview + options.hippocampus))
     augmentation = augmentation if options.augment else Augmentation()
     used, order = draw_rows(weights, steps * BATCH, run.generator).unique(return_inverse=True)
-    images, labels = lessons.images(rows[used], input_size).to(run.device), labels[used].to(run.device)
+    images, labels = lessons.images(rows[used]).to(run.device), labels[used].to(run.device)
 
     def batches() -> Iterator[tuple[Tensor, ...]]:
         for drawn in order.view(-1, BATCH):

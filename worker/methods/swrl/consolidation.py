@@ -1,6 +1,7 @@
 """Algorithm 1: preview, hippocampus, ripples, integration. Only the day's images are read."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -31,39 +32,34 @@ MOST_STAND_INS = 128
 def swrl(network: Network, lessons: Lessons, options: AnySwrlOptions, run: Run) -> Candidate:
     """Train `network`, which is the night's own copy. At least one fresh sample must have its image."""
     if not (lessons.fresh.all() and lessons.all_have_images):
-        return Night(cortex_of(network, run.device), lessons, options, run).consolidate()
+        return Consolidation(cortex_of(network, run.device), lessons, options, run).consolidate()
     # With nothing to protect yet, the first stage is plain training of the whole network.
     candidate = sleep(network, lessons, options, run.part(0, 0.9))
-    return (
-        _with_memory(candidate, lessons, options, run.part(0.9, 1)) if len(lessons.labels.unique()) > 1 else candidate
-    )
+    if len(lessons.labels.unique()) < 2:
+        return candidate
+    first = Consolidation(cortex_of(candidate.network, run.device), lessons, options, run.part(0.9, 1))
+    return replace(candidate, memory=first.remember(first.new_ripples(first.run)).stored())
 
 
-def _with_memory(candidate: Candidate, lessons: Lessons, options: AnySwrlOptions, run: Run) -> Candidate:
-    night = Night(cortex_of(candidate.network, run.device), lessons, options, run)
-    if again := candidate.without_shortcut:
-        candidate = replace(candidate, without_shortcut=lambda: _with_memory(again(), lessons, options, run))
-    return replace(candidate, memory=night.remember(night.new_ripples(run)).stored())
-
-
-class Night:
+class Consolidation:
     def __init__(self, cortex: Cortex, lessons: Lessons, options: AnySwrlOptions, run: Run) -> None:
         self.cortex, self.lessons, self.options, self.run = cortex, lessons, options, run
+        self.top_mu = lessons.templates[:, 0, cortex.trunk_width :]
         self.is_today = lessons.fresh & lessons.has_image
         today = self.is_today.nonzero()[:, 0]
         self.observed = today[fair_share(lessons.labels[today], MOST_OBSERVED, run.generator)]
         parts = []
         for rows in self.observed.split(AT_ONCE):
             run.progress(0)
-            parts.append(cortex.observe(lessons.images(rows, cortex.network.input_size), run.device))
+            parts.append(cortex.observe(lessons.images(rows), run.device))
         self.hidden, labels = torch.cat(parts), lessons.labels[self.observed]
         count = max(FEWEST_NEW_RIPPLES, options.ripples_per_label * len(labels.unique()))
         self.sketches = cortex.sketch(self.hidden, labels, run.generator)[:count]
 
     def consolidate(self) -> Candidate:
         cortex, lessons, options, run = self.cortex, self.lessons, self.options, self.run
-        old, evening = self._old_memory(run.part(0, 0.05)), copy.deepcopy(cortex)
-        contrast = PrototypeLoss(lessons.templates[:, 0], lessons.labels, PAIR_WEIGHT, run.device)
+        old, starting = self._old_memory(run.part(0, 0.05)), copy.deepcopy(cortex)
+        contrast = PrototypeLoss(self.top_mu, lessons.labels, PAIR_WEIGHT, run.device)
         today, steps = self.is_today.nonzero()[:, 0], 0
         if options.preview:
             bases = {name: protected_basis(own, options.protected_energy) for name, own in old.directions.items()}
@@ -81,25 +77,34 @@ class Night:
         cortex.load(mix(neocortex, hippocampus, shares))
 
         probes = (self.hidden, old.ripples) if options.ripples_in_drift else (self.hidden,)
-        drift = fit_drift(*(torch.cat([top.encode(own) for own in probes]).cpu() for top in (evening, cortex)))
-
-        def carry(templates: Tensor, fresh: Tensor) -> Tensor:
-            return torch.stack([drift(templates[:, 0]), templates[:, 1]], dim=1)
-
-        def stand_ins(templates: Tensor, labels: Tensor) -> StandIns:
-            """Ripples that neither integration nor the drift map has seen."""
-            rows = fair_share(labels, MOST_STAND_INS, run.generator)
-            made = recall(evening, old.ripples, templates[rows, 0], old.levels, options.ripple_steps, run.part(1, 1))
-            return StandIns(rows, evening.encode(made).cpu(), cortex.to(run.device).encode(made).cpu())
+        drift = fit_drift(*(torch.cat([top.encode(own) for own in probes]).cpu() for top in (starting, cortex)))
 
         if isinstance(cortex.network, ConvolutionalVae):
-            refit_decoder(
-                cortex.network, lessons, self.is_today, carry(lessons.templates, lessons.fresh), run.part(1, 1)
-            )
+            refit_decoder(cortex.network, lessons, self.is_today, self._carry(lessons.templates, drift), run.part(1, 1))
+        stand_ins = self._stand_ins(starting, old)
         memory = old.joined(self.remember(ripples), lessons, run.generator)
         mean_share = float(torch.stack([share.mean() for share in shares.values()]).mean())
         notes = {"steps": steps, "ripples": len(memory.keys), "mean_share": round(mean_share, 3)}
-        return Candidate(network=cortex.network, carry=carry, stand_ins=stand_ins, memory=memory.stored(), notes=notes)
+        carried = None if lessons.all_have_images else self._carry(lessons.past.templates, drift)
+        return Candidate(
+            network=cortex.network, carried=carried, stand_ins=stand_ins, memory=memory.stored(), notes=notes
+        )
+
+    def _carry(self, templates: Tensor, drift: Callable[[Tensor], Tensor]) -> Tensor:
+        carried, top = templates.to(torch.float32, copy=True), slice(self.cortex.trunk_width, None)
+        carried[:, 0, top] = drift(carried[:, 0, top])
+        return carried
+
+    def _stand_ins(self, starting: Cortex, old: Memory) -> StandIns | None:
+        """Make ripples for erased held-out samples, which neither integration nor the drift map has seen."""
+        past, run, width = self.lessons.past, self.run.part(1, 1), self.cortex.trunk_width
+        if not len(erased := past.erased_held_out):
+            return None
+        rows = erased[fair_share(past.labels[erased], MOST_STAND_INS, run.generator)]
+        trunk_mu, top_mu = past.templates[rows, 0, :width].float(), past.templates[rows, 0, width:].float()
+        ripples = recall(starting, old.ripples, top_mu, old.levels, self.options.ripple_steps, run)
+        encoded = (torch.cat([trunk_mu, top.encode(ripples).cpu()], dim=1) for top in (starting, self.cortex))
+        return StandIns(rows, *encoded)
 
     def new_ripples(self, run: Run) -> Tensor:
         cortex, hidden = self.cortex, self.hidden[: len(self.sketches)]
@@ -127,7 +132,7 @@ class Night:
     def _old_memory(self, run: Run) -> Memory:
         """Read the stored memory, and recall from their templates the old labels that it lacks, as after a sleep."""
         cortex, lessons = self.cortex, self.lessons
-        stored = Memory.read(lessons.memory(), list(cortex.layers), lessons, run.device)
+        stored = Memory.read(lessons.memory, list(cortex.layers), lessons, run.device)
         covered = lessons.labels[torch.isin(lessons.keys, stored.keys)] if stored else lessons.labels[:0]
         lacking = (~self.is_today & ~torch.isin(lessons.labels, covered)).nonzero()[:, 0]
         if stored and not len(lacking):
@@ -137,6 +142,6 @@ class Night:
         rows = lacking[fair_share(lessons.labels[lacking], count, run.generator)]
         donors = torch.cat([self.sketches.bfloat16(), *([stored.ripples] if stored else [])])
         levels = stored.levels if stored else measure_levels(cortex, self.hidden[:MOST_MEASURED])
-        ripples = recall(cortex, donors, lessons.templates[rows, 0], levels, 2 * self.options.ripple_steps, run)
+        ripples = recall(cortex, donors, self.top_mu[rows], levels, 2 * self.options.ripple_steps, run)
         recalled = self._memory(ripples, rows, ripples)
         return stored.joined(recalled, lessons, run.generator) if stored else recalled

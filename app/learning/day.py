@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
+import torch
 from torch import Tensor
 
+from app.learning.evidence.part_weights import fit_part_weights
 from app.learning.matching.adapter import Adapter, Plain, fit_whitening
 from app.learning.matching.elbo_adapter import MOST_IMAGES, fit_elbo_adapter
 from app.learning.networks.network import Network
 from app.learning.networks.pixels import ConvolutionalVae
+from app.learning.networks.pooling import Part
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,12 +27,16 @@ class Day:
     network: Callable[[], Network]  # loaded on demand, since the closed form does not need it
 
 
-def fit_adapter(name: str, day: Day, k: int | None) -> Adapter:
+def fit_adapter(description: dict[str, Any], day: Day, k: int | None) -> Adapter:
     """Fit the adapter that a network's description names, or none for plain kNN. It depends on the arguments alone."""
+    name = description["adapter"]
     if k is not None:
         return Plain(voters=k)
     if name == "whitening":
-        return fit_whitening(day.mu, day.labels)
+        if not (parts := [Part(**part) for part in description.get("pooling", [])]):
+            return fit_whitening(day.mu, day.labels)  # format 1, which must answer as it did
+        widths = torch.tensor([part.width for part in parts])
+        return fit_whitening(day.mu, day.labels, fit_part_weights(day.mu, day.labels, parts).repeat_interleave(widths))
     if name == "elbo":
         rows = (day.fresh & day.has_image).nonzero()[-MOST_IMAGES:, 0]
         return fit_elbo_adapter(cast(ConvolutionalVae, day.network()), day.images(rows))

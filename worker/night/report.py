@@ -1,0 +1,35 @@
+"""What a night tells its user afterwards."""
+
+from dataclasses import asdict
+from typing import Any
+
+from app.encoding.runtimes.hardware import Hardware, peak_megabytes
+from worker.methods.contract import Candidate
+from worker.night.gate import Verdict
+from worker.night.plan import Start
+from worker.night.snapshot import Snapshot
+
+
+def report_of(
+    start: Start, snapshot: Snapshot, candidate: Candidate, verdict: Verdict, hardware: Hardware, seconds: float
+) -> dict[str, Any]:
+    return {
+        "request": start.request.model_dump(),
+        "method": start.method,
+        "options": asdict(start.options),
+        "device": hardware.name,
+        "from_version": start.active.number,
+        "input_size": candidate.network.input_size,
+        "samples": {
+            "trained": int(snapshot.training.sum()) + candidate.unlabelled_count,
+            "held_out": int(snapshot.held_out.sum()),
+            "new": int(snapshot.fresh.sum()),
+            "without_image": int((~snapshot.has_image).sum()),
+            "templates": int(snapshot.kept.sum()),
+            "unlabelled": candidate.unlabelled_count,
+        },
+        "training": candidate.notes,
+        "gate": verdict.findings,
+        "peak_megabytes": peak_megabytes(),
+        "seconds": round(seconds, 1),
+    }
