@@ -23,7 +23,7 @@ from benchmarks.processes import peak_megabytes
 from benchmarks.server import Classifier, Server
 from benchmarks.timing import median_ms, milliseconds, sender, throughput
 
-WIDTH = 1536  # of the default backbone's templates
+WIDTH = 2112  # of the default backbone's templates
 PER_LABEL = 20
 REFIT_SECONDS = 15
 SLEPT = 50

@@ -72,6 +72,17 @@ def test_pixels_learn_two_days_without_keeping_an_image(server):
     assert_known(classifier, ids, second)
 
 
+@pytest.mark.parametrize("method", ["sleep", "swrl"])
+def test_each_method_learns_new_labels_of_pixels_well_enough_for_the_gate(server, method):
+    classifier, test = server.create(input_size=16), letters("EFHP", 25, start=500)
+    classifier.teach(letters("OX", 15))
+    classifier.night(method=method, options={"initial_steps": 100, "steps": 50})
+    classifier.teach(letters("EFHP", 30))
+    before, night = classifier.accuracy(test), classifier.night(method=method, options={"steps": 400})
+    assert night["state"] == "promoted", night["reason"]
+    assert classifier.accuracy(test) > before + 10
+
+
 def test_the_gate_rejects_a_night_whose_dreams_lost_their_labels(server):
     classifier = server.create(keep_images=False)
     classifier.teach(shapes(15))

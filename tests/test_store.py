@@ -176,11 +176,16 @@ def test_a_deletion_that_the_storage_missed_is_made_up(tmp_path, monkeypatch):
         ("pixels", None, 101, [-0.96863, -0.21569, 0.53725, 0.91373, -0.46667, 0.16078, -1.0, 1.0]),
     ],
 )
-def test_version_0_still_gives_the_stored_templates_and_mends_itself(tmp_path, backbone, size, stride, stored):
+def test_version_0_still_gives_the_stored_templates_and_mends_itself(
+    tmp_path, monkeypatch, backbone, size, stride, stored
+):
     """If the first assertion fails, stored versions no longer pass their probes: keep the old features for format 1."""
     with closing(Store(Settings(data_dir=tmp_path))) as store:
         as_released = partial(_ensure, store.blobs, backbone, "", size, Edition.FIRST)
-        released, base = as_released(), ensure_base(store, backbone, size)
+        released = as_released()
+        with monkeypatch.context() as patch:
+            patch.setattr("app.encoding.bases.download", None)  # an upgrade needs no hub
+            base = ensure_base(store, backbone, size)
         assert released.manifest["probe"][::stride] == pytest.approx(stored, abs=2e-3)
         assert (base.manifest["probe"] == released.manifest["probe"]) == (backbone == "pixels")
         for own in (released, base):

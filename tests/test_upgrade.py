@@ -20,6 +20,7 @@ import pytest
 from PIL import Image
 from pydantic import TypeAdapter
 
+from app.operations.classifiers import summarise
 from app.operations.insight import insight
 from app.operations.keys import list_keys
 from app.operations.nights import list_nights
@@ -103,3 +104,12 @@ def test_a_stored_version_goes_on_decoding_as_it_was_trained_until_a_night_repla
     night_in(service, "slept", gate=False, options={"effort": 0.02})
     visible = answer_two_thermal_frames()
     assert visible[0].neighbors != visible[1].neighbors
+
+
+def test_a_classifier_moves_to_the_latest_features_only_if_it_holds_its_images(service):
+    def has_listed_pooling(name):
+        teach_in(service, shapes(3), name)
+        assert night_in(service, name, gate=False, options={"effort": 0.05})["state"] == "promoted"
+        return "pooling" in service.registry.get(summarise(service.store, name)).encoder.files.description
+
+    assert (has_listed_pooling("slept"), has_listed_pooling("private")) == (True, False)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -33,17 +33,27 @@ def holding_base(store: Store, backbone: str, input_size: int | None) -> Iterato
     """
     is_folder = Path(backbone).is_absolute()
     revision = sha256_of(require_checkpoint(Path(backbone), backbone) / "model.safetensors") if is_folder else ""
-    for edition in set(Edition) - {latest_edition(backbone)}:
-        key = base_key(backbone, revision, input_size, edition)
-        if store.blobs.files.get(f"{key}/{MANIFEST}") is not None:
-            with base_lock(store, key):
-                _ensure(store.blobs, backbone, revision, input_size, edition)
-    with base_lock(store, base_key(backbone, revision, input_size, latest_edition(backbone))):
-        yield _ensure(store.blobs, backbone, revision, input_size, latest_edition(backbone))
+    latest, first = latest_edition(backbone), None
+    with ExitStack() as locks:
+        for edition in (edition for edition in Edition if edition != latest):
+            key = base_key(backbone, revision, input_size, edition)
+            if store.blobs.files.get(f"{key}/{MANIFEST}") is not None:
+                locks.enter_context(base_lock(store, key))
+                earlier = _ensure(store.blobs, backbone, revision, input_size, edition)
+                first = earlier if edition == Edition.FIRST else first
+        locks.enter_context(base_lock(store, base_key(backbone, revision, input_size, latest)))
+        yield _ensure(store.blobs, backbone, revision, input_size, latest, first)
 
 
-def _ensure(blobs: Blobs, backbone: str, revision: str, input_size: int | None, edition: Edition) -> VersionFiles:
-    """Make whichever of a base's files are missing or damaged."""
+def _ensure(
+    blobs: Blobs,
+    backbone: str,
+    revision: str,
+    input_size: int | None,
+    edition: Edition,
+    first_edition: VersionFiles | None = None,
+) -> VersionFiles:
+    """Make whichever of a base's files are missing or damaged. A stored `first_edition` spares asking the hub again."""
     key = base_key(backbone, revision, input_size, edition)
     try:
         return _read(blobs, key)
@@ -52,6 +62,9 @@ def _ensure(blobs: Blobs, backbone: str, revision: str, input_size: int | None, 
     network: Network
     if backbone == PIXELS_BACKBONE:
         network = RawPixels(input_size)
+    elif first_edition:
+        network, revision = first_edition.load_network(), first_edition.manifest["source"]["revision"]
+        network.renew(input_size)
     else:
         checkpoint = Path(backbone) if revision else require_checkpoint(download(backbone), backbone)
         revision = revision or checkpoint.name

@@ -80,6 +80,7 @@ def _revision(store: Store, key: str) -> str:
 def _keys_of(wanted: Collection[Wanted], revision: str) -> set[str]:
     """A folder's revision is the checksum of its weights, which saves reading them here."""
     return {
-        base_key(backbone, revision if backbone.startswith("/") else "", input_size, latest_edition(backbone))
+        base_key(backbone, revision if backbone.startswith("/") else "", input_size, edition)
         for backbone, input_size in wanted
+        for edition in (Edition.FIRST, latest_edition(backbone))  # the latest can be made from the first
     }

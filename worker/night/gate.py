@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-
 from torch.nn.functional import one_hot
+
 from app.learning.evidence.paired import paired_gain
 from app.learning.rows import label_means
 from app.operations.reports import mention

@@ -32,7 +32,7 @@ def train(start: Start, plan: Plan, snapshot: Snapshot, images: NightImages, run
 
 
 def _lessons(start: Start, plan: Plan, snapshot: Snapshot, images: NightImages, run: Run) -> Lessons:
-    templates, fresh = snapshot.templates, snapshot.fresh | (not plan.continues or start.request.is_rebuild)
+    templates, fresh = snapshot.templates, snapshot.fresh | (not plan.continues or start.needs_no_comparison)
     if not plan.continues and snapshot.sample_ids:
         everyone = torch.arange(len(snapshot.sample_ids))
         templates = encode(plan.network.to(run.device), images.rows_of(snapshot.sample_ids), everyone, run).half()

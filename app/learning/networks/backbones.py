@@ -96,13 +96,13 @@ class Transformer(Backbone):
         whole = self.model.config.hidden_size
         half = whole // 2
         return [
-            Part(self._block_at(1 / 4), "centre", half, 1.1),  # colour, which later blocks learnt to ignore
+            Part(self._block_at(1 / 4), "centre", whole, 1.2),  # colour, which later blocks learnt to ignore
             Part(self._block_at(1 / 2), "centre", whole, 0.9),  # texture and print
-            Part(self._block_at(2 / 3), "mean", half, 0.7),  # this and the last part also see the corners
-            Part(self._block_at(2 / 3), "position", half, 0.4),
+            Part(self._block_at(2 / 3), "position", half, 0.35),
             Part(self._block_at(3 / 4), "centre", whole, 1),
-            Part(self._block_at(1), "class", whole, 1.1),  # what kind of thing it is
-            Part(self._block_at(1), "mean", half, 0.65),
+            Part(self._block_at(1), "class", whole, 1.2),  # what kind of thing it is
+            Part(self._block_at(1), "centre", half, 0.7),
+            Part(self._block_at(1), "mean", half, 0.5),  # which also sees the corners
         ]
 
 
@@ -122,8 +122,8 @@ class Dinov2(Transformer):
             return embeddings(pixels)
         # The published table is jagged between the points that pretraining read, and small grids fall between them.
         local = self._local_positions()
-        grid = local[:, 1:].mT.unflatten(2, (LOCAL_CROP_SIDE, LOCAL_CROP_SIDE))
-        positions = interpolate(grid.float(), (side, side), mode="bicubic").flatten(2).mT
+        grid = local[:, 1:].transpose(1, 2).unflatten(2, (LOCAL_CROP_SIDE, LOCAL_CROP_SIDE))
+        positions = interpolate(grid.float(), (side, side), mode="bicubic").flatten(2).transpose(1, 2)
         class_token = (embeddings.cls_token + local[:, :1]).expand(len(pixels), -1, -1)
         return torch.cat([class_token, embeddings.patch_embeddings(pixels) + positions], dim=1)
 
@@ -168,7 +168,7 @@ class ResNet(Backbone):
         return self.model.embedder(pixels)
 
     def tokens(self, hidden: Tensor) -> tuple[Tensor | None, Tensor]:
-        return None, hidden.flatten(2).mT
+        return None, hidden.flatten(2).transpose(1, 2)
 
     def _part(self, stage: int, weighting: Weighting, weight: float) -> Part:
         return Part(self._stage_ends[stage], weighting, self.model.config.hidden_sizes[stage], weight)
