@@ -4,7 +4,6 @@ A name may also be the path of your own zip or folder of `train/<label>/<file>` 
 """
 
 import argparse
-import random
 import statistics
 import time
 from collections.abc import Callable
@@ -31,21 +30,6 @@ def dealt(file: str, deal: Deal = lambda train, seed: [train]) -> Stream:
 
 def few(count: int) -> Deal:
     return lambda train, seed: [shots(train, count, seed)]
-
-
-def with_unlabelled(file: str, foreign_file: str | None = None) -> Stream:
-    """Five labels a class, and the rest of train without its labels. With a `foreign_file`, as many from there."""
-
-    def stream(data: Path, seed: int) -> tuple[Days, list[Sample]]:
-        train = load(data / file, "train")
-        labelled = shots(train, 5, seed)
-        rest = [sample for sample in train if sample not in labelled]
-        chance = random.Random(seed)
-        foreign = chance.sample(load(data / foreign_file, "train"), len(rest)) if foreign_file else []
-        unlabelled = [sample._replace(label="") for sample in chance.sample(rest + foreign, len(rest + foreign))]
-        return [labelled + unlabelled], load(data / file, "test")
-
-    return stream
 
 
 def tiles(deal: Deal) -> Stream:
@@ -81,11 +65,8 @@ STREAMS: dict[str, Stream] = {
     "pacs-4-nights": dealt("pacs.zip", lambda train, seed: by_domain(train)),
     "grocery": dealt("grocery.zip"),
     "grocery-5-each": dealt("grocery.zip", few(5)),
-    "grocery-5-each-unlabelled": with_unlabelled("grocery.zip"),
     "eurosat": dealt("eurosat.zip"),
     "eurosat-5-each": dealt("eurosat.zip", few(5)),
-    "eurosat-5-each-unlabelled": with_unlabelled("eurosat.zip"),
-    "eurosat-5-each-half-foreign": with_unlabelled("eurosat.zip", "pacs.zip"),
     **{f"tiles-{count}-each": tiles(few(count)) for count in (1, 2, 5, 50)},
     "tiles-unequal": tiles(unequal),
     "tiles-mislabelled": tiles(lambda train, seed: [flipped(shots(train, 20, seed), seed)]),
@@ -101,10 +82,8 @@ def live(stream: Stream, server: Server, data: Path, seed: int, *, peers: bool) 
     for day in days:
         new_labels = {sample.label for sample in day} - {sample.label for sample in taught}
         started = time.monotonic()
-        classifier.teach([sample for sample in day if sample.label])
-        classifier.teach([sample for sample in day if not sample.label], labelled=False)
+        classifier.teach(day)
         teaching_seconds += time.monotonic() - started
-        day = [sample for sample in day if sample.label]
         taught += day
         known = {sample.label for sample in taught}
         asked = [sample for sample in test if sample.label in known]

@@ -1,7 +1,5 @@
 """The night's learning code on its own, on the CPU and on a GPU if there is one. It needs no web or database."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -108,22 +106,6 @@ def test_the_candidate_is_an_average_of_the_trained_and_the_starting_weights():
         candidate = sleep(network, lessons, SleepOptions(learning_rate=1e-3, effort=0.2, blend=blend), run_on("cpu"))
         moves.append(torch.nn.utils.parameters_to_vector(candidate.network.backbone.parameters()) - start)
     assert moves[0].norm() > 0.01 and torch.allclose(moves[0] / 2, moves[1], atol=1e-6)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_unlabelled_images_are_learnt_from_and_those_from_elsewhere_are_not(device):
-    (images, labels), losses = pictures(100), []
-    foreign = torch.randint(256, (40, 32, 32, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    foreign[..., :2] = 0
-    for count in (0, 120):
-        network = tiny("dinov2")
-        lessons = lessons_of(labels[:20], labels[:20] >= 0, network(images[:20]).detach(), torch.cat([images, foreign]))
-        candidate = sleep(
-            network, replace(lessons, unlabelled_count=count), SleepOptions(learning_rate=1e-3), run_on(device)
-        )
-        losses.append(cosine_loss(candidate.network.cpu()(images[20:])[:, 0], labels[20:]))
-    assert 40 <= candidate.unlabelled_count <= 0.8 * 80 + 2
-    assert losses[1] < losses[0]
 
 
 @pytest.mark.parametrize("device", DEVICES)

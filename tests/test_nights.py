@@ -65,7 +65,7 @@ def test_pixels_learn_two_days_without_keeping_an_image(server):
     assert night["report"]["training"]["dream_fidelity"] > 0.95
     assert classifier.accuracy(letters("OXTL", 25, start=500)) >= 95
 
-    assert_problem(server.http.post(f"/v1/admin{classifier.path}/versions/0/activate"), 409, "30 samples")
+    assert_problem(server.http.post(f"/v1/admin{classifier.path}/versions/0/activate"), 409, "120 samples")
     rebuild = server.http.post(f"/v1/admin{classifier.path}/nights", json={"from_scratch": True})
     assert_problem(rebuild, 409, "120 samples")
     classifier.activate(1)

@@ -8,8 +8,7 @@ sample's template could not follow it, and the VAE sleeps on dreams.
 import copy
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -23,7 +22,6 @@ from app.learning.recipes import SleepOptions
 from worker.methods.augment import Augmentation, view
 from worker.methods.contract import Candidate, Lessons, Run
 from worker.methods.contrastive import PrototypeLoss
-from worker.methods.guessing import familiar_rows, guess
 from worker.methods.planning import BATCH, sample_weights, step_count
 from worker.methods.training import draw_rows, train
 from worker.methods.upright import has_no_upright
@@ -32,8 +30,6 @@ AUGMENTATION = Augmentation(least_area=0.45, aspect=0.15, degrees=20, light=0.12
 DEPTH_DECAY = 0.85  # of the rate with each block down, since lower blocks hold what every task needs
 VAE_RATE = 1e-4
 KL_WEIGHT = 0.01
-GUESSED_SHARES = (0.5, 0.8)  # of the unlabelled images in each round: the network earns its trust step by step
-LABELLED_SHARE = 0.3  # the least of a round's views, so that true labels anchor the guessed ones
 DREAM_BATCH = 128
 DREAM_STEPS = 400
 
@@ -60,77 +56,37 @@ def sleep_pretrained(network: PretrainedNetwork, lessons: Lessons, options: Slee
     if not (lessons.all_have_images and plastic_count):
         return _dream(network, lessons, options, run)
     # The network stays in evaluation mode: batches this small would spoil a batch norm's statistics.
-    backbone, trials = network.to(run.device).backbone.requires_grad_(False), run.part(0.01, 0.01)
-    turns = options.augment and has_no_upright(network, lessons, trials)
+    backbone = network.to(run.device).backbone.requires_grad_(False)
+    turns = options.augment and has_no_upright(network, lessons, run.part(0.01, 0.01))
     augmentation = replace(AUGMENTATION, quarter_turns=turns) if options.augment else Augmentation()
-    unlabelled = familiar_rows(network, lessons, trials) if options.unlabelled else lessons.labels[:0]
-    shares = GUESSED_SHARES if len(unlabelled) else ()
-    stages = [run.part(index / (1 + len(shares)), (index + 1) / (1 + len(shares))) for index in range(1 + len(shares))]
+    size, weights = backbone.view_size(network.input_size), sample_weights(lessons, options)
+    steps = step_count(weights, size, options)
 
-    trainer = Trainer(
-        network, plastic_count, lessons, options, augmentation, Objective(network.vae, lessons, options, run)
-    )
+    objective = Objective(network.vae, lessons, options, run)
+    top = [block.requires_grad_() for block in reversed(backbone.blocks[-plastic_count:])]
+    rates = [(block.parameters(), options.learning_rate * DEPTH_DECAY**depth) for depth, block in enumerate(top)]
+    if run.device.type == "cpu":
+        backbone.use_plain_attention()
+
+    def batches() -> Iterator[tuple[Tensor, ...]]:
+        for rows in draw_rows(weights, steps * BATCH, run.generator).view(-1, BATCH):
+            noise = torch.randn(BATCH, network.width, generator=run.generator)
+            yield lessons.images(rows), lessons.labels[rows], noise, *augmentation.draw(BATCH, run.generator)
+
+    def loss_of(images: Tensor, labels: Tensor, noise: Tensor, *viewing: Tensor) -> Tensor:
+        pixels = view(as_floats(images), size, *viewing)
+        with mixed_precision(run.device):
+            features = backbone.features(network.stem(pixels))
+        return objective(features, labels, noise)
+
     starting_weights = [weight.detach().clone() for weight in backbone.parameters()]
-    rows, weights = torch.arange(len(lessons.labels)), sample_weights(lessons, options)
-    steps = trainer.train(rows, lessons.labels, weights, step_count(weights, trainer.size, options), stages[0])
-    guessed = unlabelled
-    for share, stage in zip(shares, stages[1:], strict=True):
-        guessed, guesses = guess(network, lessons, unlabelled, share, stage.part(0, 0))
-        guess_weights = 1 / guesses.bincount()[guesses].sqrt()  # between equal images and equal labels
-        guess_weights *= min(len(guessed), float(weights.sum()) * (1 / LABELLED_SHARE - 1)) / guess_weights.sum()
-        both = torch.cat([weights, guess_weights])
-        count = math.ceil(step_count(both, trainer.size, options) / len(shares))
-        steps += trainer.train(torch.cat([rows, guessed]), torch.cat([lessons.labels, guesses]), both, count, stage)
+    steps = train(loss_of, [*rates, *objective.groups()], batches(), steps=steps, run=run.part(0.02, 1))
+    network.zero_grad()
     # Averaging with the starting weights keeps what the backbone knew and the samples cannot show.
     for weight, start in zip(backbone.parameters(), starting_weights, strict=True):
         weight.detach().lerp_(start, 1 - options.blend)
-    notes: dict[str, Any] = {"steps": steps, "plastic_blocks": plastic_count, "view_size": trainer.size}
-    return Candidate(network=network, unlabelled_count=len(guessed), notes=notes | {"quarter_turns": turns})
-
-
-@dataclass
-class Trainer:
-    """Trains the top `plastic_count` blocks and the head on small random views."""
-
-    network: PretrainedNetwork
-    plastic_count: int
-    lessons: Lessons
-    options: SleepOptions
-    augmentation: Augmentation
-    objective: Objective
-
-    @property
-    def size(self) -> int:
-        return self.network.backbone.view_size(self.network.input_size)
-
-    def train(self, rows: Tensor, labels: Tensor, weights: Tensor, steps: int, run: Run) -> int:
-        network, backbone, size = self.network, self.network.backbone, self.size
-        top = [block.requires_grad_() for block in reversed(backbone.blocks[-self.plastic_count :])]
-        rates = [
-            (block.parameters(), self.options.learning_rate * DEPTH_DECAY**depth) for depth, block in enumerate(top)
-        ]
-        if run.device.type == "cpu":
-            backbone.use_plain_attention()
-
-        def batches() -> Iterator[tuple[Tensor, ...]]:
-            for drawn in draw_rows(weights, steps * BATCH, run.generator).view(-1, BATCH):
-                noise = torch.randn(BATCH, network.width, generator=run.generator)
-                yield (
-                    self.lessons.images(rows[drawn]),
-                    labels[drawn],
-                    noise,
-                    *self.augmentation.draw(BATCH, run.generator),
-                )
-
-        def loss_of(images: Tensor, batch_labels: Tensor, noise: Tensor, *viewing: Tensor) -> Tensor:
-            pixels = view(as_floats(images), size, *viewing)
-            with mixed_precision(run.device):
-                features = backbone.features(network.stem(pixels))
-            return self.objective(features, batch_labels, noise)
-
-        taken = train(loss_of, [*rates, *self.objective.groups()], batches(), steps=steps, run=run)
-        network.zero_grad()
-        return taken
+    notes = {"steps": steps, "plastic_blocks": plastic_count, "view_size": size, "quarter_turns": turns}
+    return Candidate(network=network, notes=notes)
 
 
 def _dream(network: PretrainedNetwork, lessons: Lessons, options: SleepOptions, run: Run) -> Candidate:

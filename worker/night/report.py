@@ -26,7 +26,6 @@ def report_of(
             "new": int(snapshot.fresh.sum()),
             "without_image": int((~snapshot.has_image).sum()),
             "templates": int(snapshot.kept.sum()),
-            "unlabelled": candidate.unlabelled_count,
         },
         "training": candidate.notes,
         "gate": verdict.findings,

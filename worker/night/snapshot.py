@@ -14,7 +14,6 @@ from app.learning.evidence.groups import UNGROUPED, find_groups
 from app.store.database import Store
 from app.store.queries import lacks_template, reread_classifier, template_under, was_trained
 from app.store.tables import Row, samples, templates, versions
-from worker.methods.guessing import FEWEST_GUESSED
 from worker.night.roles import assign_roles, hold_out_enough
 from worker.night.selection import rank_samples
 
@@ -102,7 +101,7 @@ def take_snapshot(store: Store, active: Row, *, budget: int, hold_out: bool, reb
         held_out |= is_read & torch.isin(groups, groups[was_held_out])
     return Snapshot(
         change=change,
-        content_hash=_content_hash(content, unlabelled_ids),
+        content_hash=hashlib.sha256(repr(content or unlabelled_ids).encode()).hexdigest(),
         sample_ids=[row.id for row in rows],
         unlabelled_ids=unlabelled_ids,
         label_ids=list(numbers),
@@ -129,12 +128,6 @@ def store_roles(connection: sa.Connection, snapshot: Snapshot) -> None:
         marking = templates.update().where(templates.c.sample_id == sa.bindparam("sample")).values(trained=True)
         night_made = sa.select(versions.c.id).where(versions.c.night_id.is_not(None))
         connection.execute(marking.where(templates.c.version_id.in_(night_made)), [{"sample": id} for id in seen])
-
-
-def _content_hash(labelled: list[tuple[str, str]], unlabelled_ids: list[str]) -> str:
-    """Captures come every day, so beside labelled samples they are news only when their number has doubled."""
-    doublings = (len(unlabelled_ids) // FEWEST_GUESSED).bit_length()
-    return hashlib.sha256((repr(labelled or unlabelled_ids) + "+" * doublings).encode()).hexdigest()
 
 
 def _column(rows: Sequence[Row], value: Callable[[Row], int], dtype: torch.dtype = torch.bool) -> Tensor:
