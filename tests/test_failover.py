@@ -124,6 +124,7 @@ def test_a_read_only_database_is_named_and_left_for_the_host_that_takes_writes(p
             wait_for(lambda: "The database is read-only" in server.log.read_text())  # the worker has noticed
             refused = server.http.post(f"/v1{classifier.path}/samples", content=new[0].image)
             assert_problem(refused, 503, "read-only")
+            assert_problem(server.http.get("/readyz"), 503, "read-only")
             with pytest.raises(StoreUnavailable, match="read-only"):
                 require_writable()
             assert_known(classifier, ids, shapes(8))
@@ -132,6 +133,7 @@ def test_a_read_only_database_is_named_and_left_for_the_host_that_takes_writes(p
 
             standby.promote()
             require_writable()
+            assert server.http.get("/readyz").status_code == 200
             assert_known(classifier, classifier.teach(new), new)
             assert classifier.finish_night(classifier.start_night(**QUICK), timeout_seconds=120)["state"] == "promoted"
             log = server.log.read_text()

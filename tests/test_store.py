@@ -17,7 +17,7 @@ from alembic import command
 from app.encoding.bases import _ensure, ensure_base
 from app.errors import NightschoolError, StoreUnavailable
 from app.operations.backup import restore
-from app.operations.classifiers import Choices, create_classifier, summarise
+from app.operations.classifiers import Choices, create_classifier, list_classifiers, summarise
 from app.operations.nights import cancel_night, list_nights
 from app.operations.samples import Filter, delete_matching, list_samples
 from app.operations.schedules import get_schedule, queue_due_nights
@@ -120,6 +120,13 @@ def test_writers_of_several_stores_take_turns_and_several_clocks_queue_one_night
         queue_due_nights(other)
         assert len(list_nights(other, "shapes", Paging())[0].items) == 1
         assert get_schedule(other, "shapes").next_run > now()
+
+
+@any_store
+def test_more_classifiers_than_the_database_has_connections_can_be_created_at_once(tmp_path):
+    with in_process(tmp_path) as service, ThreadPoolExecutor(30) as pool:
+        list(pool.map(lambda number: create_classifier(service, f"c{number}", Choices()), range(30)))
+        assert len(list_classifiers(service.store, None, Paging()).items) == 30
 
 
 @any_store

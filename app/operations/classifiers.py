@@ -31,7 +31,7 @@ from app.store.queries import (
 from app.store.tables import NightState, Row, aliases, classifiers, keys, labels, nights, now, samples, versions
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
-Strictness = Annotated[float, Field(ge=0, le=1, description="The label is null when novelty is above 1 less this.")]
+Strictness = Annotated[float, Field(ge=0, le=1, description="From 0 to 1. Higher values call more images unknown.")]
 
 
 class Choices(BaseModel):
@@ -44,7 +44,7 @@ class Choices(BaseModel):
     )
     keep_images: bool = True
     input_size: int | None = Field(
-        default=None, ge=16, le=1024, description="In pixels. By default each night chooses."
+        default=None, ge=16, le=1024, description="In pixels. By default 224, or 32 for `pixels`."
     )
     crop: Crop | None = None
     strictness: Strictness = 0.5

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Collection
-from contextlib import AbstractContextManager, suppress
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from enum import StrEnum
 
 import sqlalchemy as sa
@@ -14,6 +15,7 @@ from app.store.database import BACKUP_LOCK, Store
 from app.store.tables import OPEN_STATES, classifiers, nights, versions
 
 Wanted = tuple[str, int | None]  # a backbone and an input size
+_turns: dict[str, threading.Lock] = {}  # by key
 
 
 class Edition(StrEnum):
@@ -33,9 +35,12 @@ def latest_edition(backbone: str) -> Edition:
     return Edition.FIRST if backbone == PIXELS_BACKBONE else Edition.LISTED_POOLING
 
 
-def base_lock(store: Store, key: str) -> AbstractContextManager[None]:
+@contextmanager
+def base_lock(store: Store, key: str) -> Iterator[None]:
     """Whoever holds this may make, mend or remove the base."""
-    return store.database.lock(key.replace("/", "-"))
+    # Threads queue here first. Waiting at the database, they could take every connection that the holder needs.
+    with _turns.setdefault(key, threading.Lock()), store.database.lock(key.replace("/", "-")):
+        yield
 
 
 def sweep_bases(store: Store, default_backbone: str) -> None:
