@@ -67,6 +67,8 @@ STREAMS: dict[str, Stream] = {
     "grocery-5-each": dealt("grocery.zip", few(5)),
     "eurosat": dealt("eurosat.zip"),
     "eurosat-5-each": dealt("eurosat.zip", few(5)),
+    "pacs": dealt("pacs.zip"),
+    "pacs-5-each": dealt("pacs.zip", few(5)),
     **{f"tiles-{count}-each": tiles(few(count)) for count in (1, 2, 5, 50)},
     "tiles-unequal": tiles(unequal),
     "tiles-mislabelled": tiles(lambda train, seed: [flipped(shots(train, 20, seed), seed)]),
@@ -118,11 +120,24 @@ def live(stream: Stream, server: Server, data: Path, seed: int, *, peers: bool) 
     }
 
 
+def by_day(stream: Stream, server: Server, data: Path, seed: int, *, peers: bool) -> Figures:
+    """Teach every day's samples, and never sleep."""
+    (days, test), classifier = stream(data, seed), server.create()
+    classifier.teach(taught := [sample for day in days for sample in day])
+    figures = {"by day": classifier.accuracy(test)}
+    server.call("DELETE", classifier.path)
+    return (peer_accuracies(taught, test) if peers else {}) | figures
+
+
 def more_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--peers", action=argparse.BooleanOptionalAction, default=True, help="measure the peers too")
+    parser.add_argument("--no-night", action="store_true", help="measure only the day")
 
 
 if __name__ == "__main__":
     arguments = parse_arguments(__doc__, list(STREAMS), more=more_arguments)
-    streams = {name: partial(live, STREAMS.get(name) or dealt(name), peers=arguments.peers) for name in arguments.names}
+    measure = by_day if arguments.no_night else live
+    streams = {
+        name: partial(measure, STREAMS.get(name) or dealt(name), peers=arguments.peers) for name in arguments.names
+    }
     print_table("Stream", run_all(streams, arguments))
