@@ -11,8 +11,8 @@ import onnxruntime
 from PIL import Image
 
 from benchmarks.harness import Figures, parse_arguments, print_table, run_all
-from benchmarks.image_sets import Sample, by_label, flipped, load, shots
-from benchmarks.metrics import auroc, calibration_error, hits, nulls
+from benchmarks.image_sets import Sample, flipped, load, shots
+from benchmarks.metrics import calibration_error, hits, nulls
 from benchmarks.server import Classifier, Server
 
 CORRECTIONS = 40
@@ -48,24 +48,18 @@ def _onnx_guesses(exported: bytes, samples: list[Sample]) -> list[str]:
     return [about["labels"][model.run(None, {"image": np.asarray(image)})[0].argmax()] for image in images]
 
 
-def untaught_labels(server: Server, data: Path, seed: int) -> Figures:
-    """A fifth of grocery's labels is left out. Then misjudged test photos are taught, and near-copies of them asked."""
-    left_out, *kept = by_label(load(data / "grocery.zip", "train"), 5, seed)
+def corrections(server: Server, data: Path, seed: int) -> Figures:
+    """Misjudged test photos of grocery are taught, and then they and near-copies of them are asked."""
     classifier, test = server.create(), load(data / "grocery.zip", "test")
-    classifier.teach([sample for part in kept for sample in part])
-    answers, strange = classifier.settled(test), {sample.label for sample in left_out}
-    known, unknown = (
-        [a for a, s in zip(answers, test, strict=True) if (s.label in strange) == wanted] for wanted in (False, True)
-    )
-    wrong = [s for s, hit in zip(test, hits(answers, test), strict=True) if not hit and s.label not in strange]
-    wrong = random.Random(seed).sample(wrong, CORRECTIONS)
-    classifier.teach(wrong)
+    classifier.teach(load(data / "grocery.zip", "train"))
+    wrong = [sample for sample, hit in zip(test, hits(classifier.settled(test), test), strict=True) if not hit]
+    classifier.teach(wrong := random.Random(seed).sample(wrong, CORRECTIONS))
     copies = list(map(_near_copy, wrong))
+    answers = classifier.predict(copies)
     return {
-        "AUROC": auroc(known, unknown),
-        "untaught null": nulls(unknown),
         "corrected": 100 * hits(classifier.predict(wrong), wrong).mean(),
-        "near-copies": 100 * hits(classifier.predict(copies), copies).mean(),
+        "near-copies": 100 * hits(answers, copies).mean(),
+        "near-copies null": nulls(answers),
     }
 
 
@@ -114,7 +108,7 @@ def review(server: Server, data: Path, seed: int, *, file: str) -> Figures:
 
 RUNS = {
     "grocery": grocery,
-    "untaught-labels": untaught_labels,
+    "corrections": corrections,
     "wrong-labels": wrong_labels,
     **{f"review-{name}": partial(review, file=f"{name}.zip") for name in ("eurosat", "pacs")},
 }

@@ -30,3 +30,9 @@ def auroc(known: Answers, strange: Answers) -> float:
     """The chance that a strange image has more novelty than a known one."""
     low, high = (np.array([answer["novelty"] for answer in answers]) for answers in (known, strange))
     return 50 * (1 + float(np.sign(high[:, None] - low).mean()))
+
+
+def mean_recall(answers: Answers, samples: Sequence[Sample]) -> float:
+    """Every label counts alike, however many test images it has."""
+    labels, right = np.array([sample.label for sample in samples]), hits(answers, samples)
+    return 100 * float(np.mean([right[labels == label].mean() for label in np.unique(labels)]))

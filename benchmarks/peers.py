@@ -19,6 +19,7 @@ from benchmarks.server import percent_right
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 MEAN, DEVIATION = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
 RANDOM_FEATURES = 10_000
+PATCH_BLOCK, BANK_PATCHES = 9, 8192  # the best single block for magnets, and a bank as large as Nightschool's
 
 _embeddings: dict[bytes, Tensor] = {}
 _lock = threading.Lock()
@@ -94,3 +95,19 @@ def peer_accuracies(train: Sequence[Sample], test: Sequence[Sample]) -> dict[str
         known, asked = embed(train), embed(test)
         guesses = {name: head(known, labels, asked).tolist() for name, head in heads.items()}
     return {name: percent_right([names[guess] for guess in found], test) for name, found in guesses.items()}
+
+
+@torch.no_grad()
+def nearest_patch_distances(good: Sequence[Sample], asked: Sequence[Sample], seed: int) -> np.ndarray:
+    """Plain nearest patches, as in PatchCore and AnomalyDINO: cosine distances [asked, side, side] to good patches."""
+
+    def patches_of(sample: Sample) -> Tensor:
+        with mixed_precision(DEVICE):
+            hidden = load_model()(preprocess(io.BytesIO(sample.image))[None].to(DEVICE), output_hidden_states=True)
+            return normalize(load_model().layernorm(hidden.hidden_states[PATCH_BLOCK])[0, 1:].float(), dim=1)
+
+    with _lock:
+        bank = torch.cat([patches_of(sample) for sample in good])
+        bank = bank[torch.randperm(len(bank), generator=torch.Generator().manual_seed(seed))[:BANK_PATCHES]]
+        distances = torch.stack([1 - (patches_of(sample) @ bank.T).amax(dim=1) for sample in asked])
+    return distances.view(len(asked), 16, 16).cpu().numpy()

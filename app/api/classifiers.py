@@ -30,6 +30,7 @@ class Classifier(Reply):
     input_size: int | None
     crop: list[float] | None
     strictness: float
+    normal_label: str | None = None
     k: int | None
     promote: str
     created_at: datetime
@@ -58,7 +59,7 @@ def get_classifier(name: str, service: TheService) -> Classifier:
 
 @router.patch("/{name}", dependencies=needs(Scope.ADMIN))
 def change_classifier(name: str, body: Choices, service: TheService) -> Classifier:
-    classifiers.change_classifier(service.store, name, body)
+    classifiers.change_classifier(service, name, body)
     return get_classifier(name, service)
 
 

@@ -22,6 +22,7 @@ def predict_images(
     top_k: Annotated[int, Query(ge=1)] = 5,
     labels: Annotated[list[str] | None, Query(description="Choose among these only.")] = None,
     capture: Annotated[bool, Query(description="Keep the images for review.")] = False,
+    explain: Annotated[bool, Query(description="Add a `heatmap` to each prediction.")] = False,
 ) -> Predictions:
     found = predict(
         service,
@@ -31,6 +32,7 @@ def predict_images(
         among=labels,
         capture=capture,
         neighbor_details=caller.sees_neighbor_details,
+        explain=explain,
     )
     request.app.state.metrics.count(name, found)
     return found

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from app.cli.client import INCOMPLETE, AsJson, Name, connect, path_of, print_json, print_table, say
+from app.cli.export import require_empty
 from app.cli.sending import Sent, send
 from app.cli.sources import LabelFrom, find_items
 from app.errors import BadInput
@@ -71,14 +72,27 @@ def predict(
     among: Annotated[list[str] | None, typer.Option("--label", help="Choose among these only; repeat it.")] = None,
     top_k: Annotated[int, typer.Option(min=1, help="Candidates in the JSON.")] = 5,
     capture: Annotated[bool, typer.Option("--capture", help="Keep the images for review.")] = False,
+    explain: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER", file_okay=False, help="Write each image with its heat map into this new folder."
+        ),
+    ] = None,
     encoding: Encoding = "utf-8",
     as_json: AsJson = False,
 ) -> None:
     """Print each image's label."""
     with connect() as client, ExitStack() as stack:
+        if explain:
+            require_empty(explain)
         items = find_items(paths, stack, encoding=encoding, with_labels=False)
-        query = {"top_k": top_k, "labels": among or [], "capture": capture}
+        query = {"top_k": top_k, "labels": among or [], "capture": capture, "explain": bool(explain)}
         sent = send(client, name, "predict", items, query, needs_label=False)
+        if explain:
+            from app.cli.heat import write_pictures  # the image libraries take a moment to load
+
+            for (_, answer), path in zip(sent.done, write_pictures(explain, sent.done), strict=True):
+                answer["picture"] = str(path)
     if as_json:
         print_json({"predictions": [{"file": item.name} | reply for item, reply in sent.done], "failed": sent.failed})
     else:

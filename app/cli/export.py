@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -21,18 +22,27 @@ SUFFIXES = {"jpeg": "jpg", "heif": "heic"}
 IN_FLIGHT = 4
 
 
-def folder_names(labels: Iterable[str]) -> dict[str, str]:
-    """Give each label a folder name that every system accepts, and that no other has in any case."""
-    names, taken = {}, {EXPORT_TABLE, *LITTER}
-    for label in sorted(labels):
-        stem = UNSAFE.sub("_", label.encode()[:MOST_NAME_BYTES].decode(errors="ignore"))
+def safe_names(texts: Iterable[str]) -> list[str]:
+    """Give each text a file name that every system accepts, and that no other has in any case."""
+    names, taken, counts = [], {EXPORT_TABLE, *LITTER}, Counter[str]()
+    for text in texts:
+        stem = UNSAFE.sub("_", text.encode(errors="replace")[:MOST_NAME_BYTES].decode(errors="ignore"))
         name = stem = f"_{stem}" if RESERVED.fullmatch(stem) else stem
-        count = 1
         while name.casefold() in taken:
-            name = f"{stem} ({(count := count + 1)})"
-        names[label] = name
+            counts[stem] += 1
+            name = f"{stem} ({counts[stem] + 1})"
+        names.append(name)
         taken.add(name.casefold())
     return names
+
+
+def folder_names(labels: Iterable[str]) -> dict[str, str]:
+    return dict(zip(ordered := sorted(labels), safe_names(ordered), strict=True))
+
+
+def require_empty(folder: Path) -> None:
+    if folder.exists() and any(folder.iterdir()):
+        raise Conflict(f"{folder} is not empty. Choose a new folder, so that nothing is overwritten or mixed in.")
 
 
 def row_of(path: Path, label: str | None, sent: dict[str, Any]) -> list[str]:
@@ -45,8 +55,7 @@ def export(
 ) -> None:
     """Write every sample's image into label folders, with a CSV that `teach` reads back."""
     with connect() as client:
-        if folder.exists() and any(folder.iterdir()):
-            raise Conflict(f"{folder} is not empty. Choose a new folder, so that nothing is overwritten or mixed in.")
+        require_empty(folder)
         samples = list(client.items(f"{path_of(name)}/samples"))
         held = [sample for sample in samples if sample["has_image"]]
         folders = folder_names({sample["label"] for sample in held} - {None})

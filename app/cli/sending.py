@@ -99,5 +99,5 @@ def _post(client: Client, path: str, batch: Batch, query: dict[str, Any]) -> Out
                 (batch[0][0], f"The same image has the label {conflicts[0]['label']!r}. To change it, add --relabel.")
             ]
         return [(batch[0][0], str(refusal).replace("images[0]", "It"))]
-    replies = reply["samples"] if is_teaching else [{"version": reply["version"]} | p for p in reply["predictions"]]
+    replies = reply.pop("samples") if is_teaching else [reply | prediction for prediction in reply.pop("predictions")]
     return [(item, own) for (item, _), own in zip(batch, replies, strict=True)]

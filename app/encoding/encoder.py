@@ -1,8 +1,8 @@
 """A version that is loaded, compiled and checked, and the stored form of its templates."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Protocol
+from functools import cached_property, partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -19,11 +19,21 @@ from app.learning.networks.network import Network
 STORED_DTYPE = "<f2"
 
 
+class Encoded(NamedTuple):
+    """Both are float16: rounded as templates are stored, so that a restart changes nothing."""
+
+    templates: Tensor  # [images, 2, width]
+    patches: Tensor  # [images, cells, channels], with no cells unless they were asked for
+
+    def rows(self, rows: list[int]) -> Encoded:
+        return Encoded(self.templates[rows], self.patches[rows])
+
+
 class Runtime(Protocol):
     weight_bits: int | None  # if it computes in integers
 
-    def __call__(self, images: Sequence[Callable[[], Pixels]]) -> Tensor:
-        """Decode and encode at least one image into float32 templates [images, 2, width], on the CPU."""
+    def __call__(self, images: Sequence[Callable[[], Pixels]], *, with_patches: bool) -> tuple[Tensor, Tensor]:
+        """Decode and encode at least one image into the fields of `Encoded`, on the CPU."""
 
 
 class Encoder:
@@ -33,14 +43,21 @@ class Encoder:
         self.mu_bytes = len(files.manifest["probe"]) * np.dtype(STORED_DTYPE).itemsize
         self._runtime = _compile(files, hardware)
         probe = probe_image(self.input_size)[0].numpy()
-        files.check_probe(self._runtime([lambda: probe] * hardware.threads)[0])  # once a thread, to warm each
+        templates, patches = self.encode_pixels([lambda: probe] * hardware.threads)  # once a thread, to warm each
+        files.check_probe(templates[0])
+        self.patch_channels = patches.shape[2]
 
-    def encode(self, uploads: Sequence[Upload], reading: Reading) -> Tensor:
-        """Return float16 templates [uploads, 2, width]: rounded as stored, so that a restart changes nothing."""
-        return self.encode_pixels([partial(reading.pixels, upload, self.input_size) for upload in uploads])
+    @cached_property
+    def patch_offset(self) -> int:
+        """Only a heat map needs it, and a process with a compiled copy otherwise never loads the network."""
+        return self.files.load_network().patch_offset
 
-    def encode_pixels(self, images: Sequence[Callable[[], Pixels]]) -> Tensor:
-        return self._runtime(images).half()
+    def encode(self, uploads: Sequence[Upload], reading: Reading, *, with_patches: bool = False) -> Encoded:
+        images = [partial(reading.pixels, upload, self.input_size) for upload in uploads]
+        return self.encode_pixels(images, with_patches=with_patches)
+
+    def encode_pixels(self, images: Sequence[Callable[[], Pixels]], *, with_patches: bool = False) -> Encoded:
+        return Encoded(*self._runtime(images, with_patches=with_patches))
 
     def as_served(self, network: Network) -> Network:
         """Round the weights of this version's network in place, as this encoder has."""

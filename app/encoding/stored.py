@@ -58,7 +58,7 @@ def encode_stored(store: Store, version: Row, encoder: Encoder, sample_ids: Sequ
     """Return the samples whose image could not be found."""
     found: set[str] = set()
     for uploads in read_uploads(store, version.classifier_id, sample_ids):
-        encoded = encoder.encode(list(uploads.values()), Reading.of(version))
+        encoded = encoder.encode(list(uploads.values()), Reading.of(version)).templates
         with store.write() as connection:
             add_templates(connection, version.id, dict(zip(uploads, map(pack, encoded), strict=True)))
         found |= uploads.keys()

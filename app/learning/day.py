@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from app.learning.evidence.part_weights import fit_part_weights
-from app.learning.matching.adapter import Adapter, Plain, fit_whitening
+from app.learning.matching.adapter import Adapter, Plain, Variation, fit_whitening
 from app.learning.matching.elbo_adapter import MOST_IMAGES, fit_elbo_adapter
 from app.learning.networks.network import Network
 from app.learning.networks.pixels import ConvolutionalVae
@@ -25,6 +25,7 @@ class Day:
     has_image: Tensor  # [rows]
     images: Callable[[Tensor], Tensor]  # rows that have an image -> uint8 [rows, size, size, 3]
     network: Callable[[], Network]  # loaded on demand, since the closed form does not need it
+    variation: Variation | None = None
 
 
 def fit_adapter(description: dict[str, Any], day: Day, k: int | None) -> Adapter:
@@ -34,9 +35,10 @@ def fit_adapter(description: dict[str, Any], day: Day, k: int | None) -> Adapter
         return Plain(voters=k)
     if name == "whitening":
         if not (parts := [Part(**part) for part in description.get("pooling", [])]):
-            return fit_whitening(day.mu, day.labels)  # format 1, which must answer as it did
+            return fit_whitening(day.mu, day.labels, variation=day.variation)  # format 1, which must answer as it did
         widths = torch.tensor([part.width for part in parts])
-        return fit_whitening(day.mu, day.labels, fit_part_weights(day.mu, day.labels, parts).repeat_interleave(widths))
+        weights = fit_part_weights(day.mu, day.labels, parts).repeat_interleave(widths)
+        return fit_whitening(day.mu, day.labels, weights, day.variation)
     if name == "elbo":
         rows = (day.fresh & day.has_image).nonzero()[-MOST_IMAGES:, 0]
         return fit_elbo_adapter(cast(ConvolutionalVae, day.network()), day.images(rows))

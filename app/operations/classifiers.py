@@ -1,7 +1,7 @@
 """Creating, changing and deleting classifiers."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict, Field
@@ -13,7 +13,9 @@ from app.errors import BadInput, Conflict
 from app.operations.keys import withdraw_from_keys
 from app.operations.nights import NightRequest, end_nights, open_night, queue_night
 from app.operations.schedules import write_schedule
+from app.operations.text import clean_label
 from app.service import Service
+from app.settings import Settings
 from app.store.blobs import classifier_key
 from app.store.database import Store
 from app.store.queries import (
@@ -31,7 +33,10 @@ from app.store.queries import (
 from app.store.tables import NightState, Row, aliases, classifiers, keys, labels, nights, now, samples, versions
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
-Strictness = Annotated[float, Field(ge=0, le=1, description="From 0 to 1. Higher values call more images unknown.")]
+Strictness = Annotated[
+    float,
+    Field(ge=0, le=1, description="An image is unknown if the chance that it shows something taught is below this."),
+]
 
 
 class Choices(BaseModel):
@@ -48,14 +53,22 @@ class Choices(BaseModel):
     )
     crop: Crop | None = None
     strictness: Strictness = 0.5
-    k: int | None = Field(default=None, ge=1, le=1000, description="Plain kNN: this many templates vote, unadapted.")
+    normal_label: str | None = Field(
+        default=None, description="The label of good parts. An image with a patch unlike any of theirs never gets it."
+    )
+    k: int | None = Field(default=None, ge=1, le=1000, description="Let this many of the nearest samples vote instead.")
     promote: Literal["auto", "manual"] = "auto"
 
     def stored(self) -> dict[str, Any]:
         return {
             "keep_images": self.keep_images,
-            "settings": self.model_dump(include={"input_size", "strictness", "k", "promote"}),
+            "settings": self.model_dump(include={"input_size", "strictness", "normal_label", "k", "promote"}),
         }
+
+    def with_clean_label(self, settings: Settings) -> Self:
+        if self.normal_label is None:
+            return self
+        return self.model_copy(update={"normal_label": clean_label(self.normal_label, settings.max_label_characters)})
 
 
 def create_classifier(service: Service, name: str, choices: Choices) -> None:
@@ -65,6 +78,7 @@ def create_classifier(service: Service, name: str, choices: Choices) -> None:
             "starting with a letter or digit.",
             parameter="name",
         )
+    choices = choices.with_clean_label(service.settings)
     store, backbone = service.store, choices.backbone or service.settings.backbone
     with holding_base(store, backbone, choices.input_size) as base, store.write() as connection:
         if find_classifier(connection, name):
@@ -105,9 +119,9 @@ def list_classifiers(store: Store, names: list[str] | None, paging: Paging) -> P
         )
 
 
-def change_classifier(store: Store, name: str, changes: Choices) -> None:
+def change_classifier(service: Service, name: str, changes: Choices) -> None:
     """Apply the fields given. Another backbone or crop queues a rebuild, and the old version serves meanwhile."""
-    given = changes.model_dump(exclude_unset=True)
+    store, given = service.store, changes.with_clean_label(service.settings).model_dump(exclude_unset=True)
     with store.read() as connection:
         classifier = get_classifier(connection, name)
         active = active_version(connection, classifier)
@@ -118,7 +132,7 @@ def change_classifier(store: Store, name: str, changes: Choices) -> None:
         classifier = reread_classifier(connection, classifier.id)
         merged = Choices.model_validate({"keep_images": classifier.keep_images} | classifier.settings | given)
         connection.execute(classifiers.update().where(classifiers.c.id == classifier.id).values(merged.stored()))
-        if merged.k != classifier.settings["k"]:
+        if (merged.k, merged.normal_label) != (classifier.settings["k"], classifier.settings.get("normal_label")):
             next_change(connection, classifier.id)
         _aim_rebuild(connection, reread_classifier(connection, classifier.id), changes)
 

@@ -41,6 +41,9 @@ def export_version(service: Service, name: str, number: int) -> bytes:
         "input_size": network.input_size,
         "crop": version.crop or [0, 0, 1, 1],
     }
-    portable = Portable(served.encoder.as_served(network), taught.adapter, taught.calibration, mu, labels, fresh)
+    normal, bank = taught.normal_label_id, taught.bank
+    inspection = (label_ids.index(normal), bank) if normal and bank else None
+    network = served.encoder.as_served(network)
+    portable = Portable(network, taught.adapter, taught.calibration, mu, labels, fresh, inspection)
     with MODEL_LOCK:
         return portable.as_onnx({"nightschool": json.dumps(metadata)})

@@ -8,7 +8,7 @@ from app.errors import NotFound
 from app.operations.samples import delete_samples
 from app.store.database import Store
 from app.store.queries import Page, Paging, get_classifier, next_change, read_page, scrub_later
-from app.store.tables import Row, labels, samples
+from app.store.tables import Row, classifiers, labels, samples
 
 
 def counted(classifier: Row) -> sa.Select[*tuple[object, ...]]:
@@ -41,6 +41,10 @@ def change_label(store: Store, name: str, label_id: str, changes: dict[str, Any]
         if target.id != label.id:
             connection.execute(samples.update().where(samples.c.label_id == label.id).values(label_id=target.id))
             connection.execute(labels.delete().where(labels.c.id == label.id))
+        if classifier.settings.get("normal_label") == label.name:
+            renamed = classifier.settings | {"normal_label": new_name}
+            connection.execute(classifiers.update().where(classifiers.c.id == classifier.id).values(settings=renamed))
+            scrub_later(connection, classifiers)
         next_change(connection, classifier.id, rewrite=True)
         scrub_later(connection, labels)
         return _label(connection, classifier, target.id)

@@ -1,5 +1,6 @@
 """Answering images, and keeping them for review when asked."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -42,12 +43,14 @@ class Prediction:
     candidates: list[Candidate]
     neighbors: list[Neighbor]
     sample_id: str | None
+    heatmap: list[list[float]] | None = None  # with `explain`
 
 
 @dataclass(frozen=True)
 class Predictions:
     version: int
     predictions: list[Prediction]
+    crop: list[float] | None  # the region of each image that the version looked at, and that a heat map covers
 
 
 def predict(
@@ -59,6 +62,7 @@ def predict(
     among: list[str] | None,
     capture: bool,
     neighbor_details: bool,
+    explain: bool = False,
 ) -> Predictions:
     with service.store.read() as connection:
         classifier = get_classifier(connection, name)
@@ -66,19 +70,22 @@ def predict(
         raise Conflict(f"Classifier {name!r} keeps no images, so it cannot capture. Leave out `capture`.")
     names = among and [clean_label(label, service.settings.max_label_characters) for label in among]
     served = service.registry.get(classifier)
-    templates = served.encode([submission.upload for submission in submissions])
-    found = served.answer(classifier, templates[:, 0], among=names or None, top_k=top_k, neighbor_count=NEIGHBOR_COUNT)
+    uploads = [submission.upload for submission in submissions]
+    encoded = served.encode(uploads, with_patches=explain or served.inspects(classifier))
+    found = served.answer(
+        classifier, encoded, among=names or None, top_k=top_k, neighbor_count=NEIGHBOR_COUNT, explain=explain
+    )
 
     sample_ids: Sequence[str | None] = [None] * len(submissions)
     if capture:
         intake = Intake(service, classifier.id, served.version.id, [replace(s, label=None) for s in submissions])
-        sample_ids = [taught.id for taught in intake.store("skip", lambda rows: templates[rows], captured=True)]
+        sample_ids = [taught.id for taught in intake.store("skip", encoded.rows, captured=True)]
         _evict_captures(service, classifier)
 
     details = _details_of_neighbors(service, found.answers) if neighbor_details else {}
     pairs = zip(found.answers, sample_ids, strict=True)
     predictions = [as_prediction(classifier, answer, found.labels, details, sample_id) for answer, sample_id in pairs]
-    return Predictions(served.version.number, predictions)
+    return Predictions(served.version.number, predictions, served.version.crop)
 
 
 def _details_of_neighbors(service: Service, answers: Sequence[Answer]) -> dict[str, tuple[Any, Any]]:
@@ -108,7 +115,10 @@ def as_prediction(
     ]
     best, novelty = labels[answer.candidates[0][0]], round(answer.novelty, 6)
     label = best.name if novelty <= most_novelty(classifier, best) else None
-    return Prediction(label, candidates[0].confidence, novelty, candidates, neighbors, sample_id)
+    heatmap = None
+    if answer.heat is not None:
+        heatmap = answer.heat.double().round(decimals=4).view(math.isqrt(len(answer.heat)), -1).tolist()
+    return Prediction(label, candidates[0].confidence, novelty, candidates, neighbors, sample_id, heatmap)
 
 
 def _evict_captures(service: Service, classifier: Row) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 import torch
 
-from app.encoding.encoder import unpack
+from app.encoding.encoder import Encoded, unpack
 from app.encoding.stored import encode_stored
 from app.errors import BadInput
 from app.learning.evidence.review import most_useful
@@ -62,10 +62,12 @@ def review_queue(service: Service, name: str, paging: Paging) -> Queue:
     if not rows:
         return Queue([], None, count, 0)
 
-    mu, taught = unpack([row.data for row in rows])[:, 0], served.taught(classifier)
-    predictions = []
-    for part in mu.split(256) if taught.members else ():  # in parts, so that predictions get their turn
-        found = served.answer(classifier, part, among=None, top_k=CANDIDATE_COUNT, neighbor_count=0)
+    stored, taught = unpack([row.data for row in rows]), served.taught(classifier)
+    mu, predictions = stored[:, 0], []
+    for part in stored.split(256) if taught.members else ():  # in parts, so that predictions get their turn
+        found = served.answer(
+            classifier, Encoded(part, torch.empty(0)), among=None, top_k=CANDIDATE_COUNT, neighbor_count=0
+        )
         predictions += [as_prediction(classifier, answer, found.labels, {}, None) for answer in found.answers]
     margins = [
         p.confidence - p.candidates[1].confidence if len(p.candidates) > 1 else 1 - p.novelty for p in predictions

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import sqlalchemy as sa
-from torch import Tensor
 
 from app.encoding.decoding.decode import decode
-from app.encoding.encoder import pack
+from app.encoding.encoder import Encoded, pack
+from app.encoding.patches import packed_summaries, write_patches
 from app.errors import Conflict, Overloaded, StoreUnavailable
 from app.operations.aliases import describe_again
 from app.operations.classifiers import Choices, create_classifier
@@ -28,6 +28,7 @@ from app.store.queries import (
     has_template,
     is_searched,
     next_change,
+    normal_label_name,
     reread_classifier,
     samples_with_labels,
 )
@@ -55,8 +56,14 @@ def teach(
         return teach(service, name, submissions, on_conflict=on_conflict, may_create=False)
 
     served = service.registry.get(classifier)
-    intake = Intake(service, classifier.id, served.version.id, submissions)
-    return intake.store(on_conflict, lambda rows: served.encode([submissions[row].upload for row in rows]))
+    sent_labels = {submission.label for submission in submissions if submission.label is not None}
+    with service.store.read() as connection:
+        normal = normal_label_name(connection, classifier, sent_labels) if served.encoder.files.is_pretrained else None
+
+    def encode(rows: list[int]) -> Encoded:
+        return served.encode([submissions[row].upload for row in rows], with_patches=normal in sent_labels)
+
+    return Intake(service, classifier.id, served.version.id, submissions, normal).store(on_conflict, encode)
 
 
 @dataclass(frozen=True)
@@ -72,19 +79,25 @@ class Intake:
     """One request's samples on their way into the store: blob written and synced, then the row committed."""
 
     def __init__(
-        self, service: Service, classifier_id: str, version_id: str, submissions: Sequence[Submission]
+        self,
+        service: Service,
+        classifier_id: str,
+        version_id: str,
+        submissions: Sequence[Submission],
+        normal_label: str | None = None,
     ) -> None:
         self._store, self._hardware = service.store, service.hardware
         self._classifier_id, self._version_id = classifier_id, version_id
-        self._submissions = submissions
+        self._submissions, self._normal_label = submissions, normal_label
         self._first_rows = {submission.content_hash: row for row, submission in reversed(list(enumerate(submissions)))}
         self._new_ids = {submission.content_hash: new_id() for submission in submissions}
         self._templates: dict[str, bytes] = {}
+        self._patches: dict[str, bytes] = {}  # of the samples of the normal label
         self._written: set[str] = set()  # hashes whose image lies under its new id
         self._damaged: Set[str] = set()  # hashes of stored samples whose file is missing or differs
 
     def store(
-        self, on_conflict: OnConflict, encode: Callable[[list[int]], Tensor], *, captured: bool = False
+        self, on_conflict: OnConflict, encode: Callable[[list[int]], Encoded], *, captured: bool = False
     ) -> list[Taught]:
         """`encode` gives the templates of these submissions. It runs outside the lock, and never for a duplicate."""
         spare: Set[str] = self._new_ids.keys()
@@ -125,11 +138,19 @@ class Intake:
     def _is_prepared(self, plan: Plan) -> bool:
         return plan.needs_encoding <= self._templates.keys() and plan.changes - plan.stored.keys() <= self._written
 
-    def _prepare(self, plan: Plan, encode: Callable[[list[int]], Tensor]) -> None:
+    def _prepare(self, plan: Plan, encode: Callable[[list[int]], Encoded]) -> None:
         """An image that was erased is encoded again, but stays erased."""
         if rows := sorted(self._first_rows[key] for key in plan.needs_encoding - self._templates.keys()):
             keys = [self._submissions[row].content_hash for row in rows]
-            self._templates |= zip(keys, map(pack, encode(rows)), strict=True)
+            encoded = encode(rows)
+            self._templates |= zip(keys, map(pack, encoded.templates), strict=True)
+            good = [
+                index for index, key in enumerate(keys) if self._normal_label and plan.labels[key] == self._normal_label
+            ]
+            if encoded.patches.numel():
+                self._patches |= zip(
+                    (keys[index] for index in good), packed_summaries(encoded.patches[good]), strict=True
+                )
         new = plan.changes - plan.stored.keys() - self._written
         self._written |= new
         ids = {key: self._new_ids[key] for key in new}
@@ -210,6 +231,7 @@ class Intake:
             )
             connection.execute(former.values(data=self._templates[key]))
         add_templates(connection, self._version_id, {ids[key]: self._templates[key] for key in plan.needs_encoding})
+        write_patches(connection, self._version_id, {ids[key]: data for key, data in self._patches.items()})
         if lost:
             refill(connection, active_version(connection, reread_classifier(connection, self._classifier_id)), lost)
             drop_empty_labels(connection, self._classifier_id)

@@ -10,19 +10,23 @@ import sqlalchemy as sa
 import torch
 
 from app.encoding.decoding.decode import Upload
-from app.encoding.encoder import STORED_DTYPE, Encoder
+from app.encoding.encoder import STORED_DTYPE, Encoded, Encoder
 from app.encoding.reading import Reading
 from app.encoding.runtimes.hardware import Hardware
 from app.encoding.stored import encode_missing, encode_stored, read_pixels
+from app.encoding.variations import read_variation
 from app.errors import BadInput, Conflict
 from app.learning.day import Day, fit_adapter
 from app.learning.evidence.calibration import calibrate
 from app.learning.matching.adapter import Adapter, Plain
 from app.learning.matching.confidence import Calibration
-from app.learning.matching.support import Answer, Member, SupportSet, columns_of, mu_of
+from app.learning.matching.heat import evidence_heat
+from app.learning.matching.patch_bank import PatchBank
+from app.learning.matching.support import Answer, Inspected, Member, SupportSet, columns_of, mu_of
 from app.learning.rows import spread_evenly
+from app.serving.inspector import Inspector
 from app.store.database import Store
-from app.store.queries import has_template, is_searched, reread_classifier, template_under, was_trained
+from app.store.queries import has_template, is_searched, normal_label_id, reread_classifier, template_under, was_trained
 from app.store.tables import Row, labels, samples, templates
 
 MOST_FITTED = 16_000
@@ -44,6 +48,8 @@ class Taught:
     labels: dict[str, Row]
     adapter: Adapter
     calibration: Calibration
+    normal_label_id: str | None
+    bank: PatchBank | None
 
 
 class Served:
@@ -55,12 +61,19 @@ class Served:
         self._members: dict[str, Member] = {}
         self._labels: dict[str, Row] = {}
         self._k: int | None = None  # the setting for plain kNN
-        self._support = SupportSet(Plain(), Calibration())
+        self._normal_label_id: str | None = None
+        self._variation = read_variation(store, version)
+        self._support, self._inspector = SupportSet(Plain(), Calibration()), Inspector(store, version, encoder)
         self._changed_at: float | None = None  # none once the last change is fitted
         self._rested_at = 0.0
 
-    def encode(self, uploads: Sequence[Upload]) -> torch.Tensor:
-        return self.encoder.encode(uploads, Reading.of(self.version))
+    def encode(self, uploads: Sequence[Upload], *, with_patches: bool) -> Encoded:
+        return self.encoder.encode(uploads, Reading.of(self.version), with_patches=with_patches)
+
+    def inspects(self, classifier: Row) -> bool:
+        """Tell whether its answers need the images' patches."""
+        self.sync(classifier.change)
+        return self._inspector.bank is not None
 
     def sync(self, change: int) -> None:
         """Apply the stored changes that this process lacks, at least up to number `change`."""
@@ -71,21 +84,47 @@ class Served:
                 self._apply_changes()
 
     def answer(
-        self, classifier: Row, mu: torch.Tensor, *, among: Collection[str] | None, top_k: int, neighbor_count: int
+        self,
+        classifier: Row,
+        queries: Encoded,
+        *,
+        among: Collection[str] | None,
+        top_k: int,
+        neighbor_count: int,
+        explain: bool = False,
     ) -> Answers:
-        """Answer queries [rows, width], choosing `among` these label names if given."""
+        """Answer `among` these label names if given. Queries that come without their patches are not inspected."""
         self.sync(classifier.change)
         if self._support and self._support.adapter.voters != (self._k or 0):
             self.refit()
+        mu, patches, offset = queries.templates[:, 0], queries.patches, self.encoder.patch_offset if explain else 0
+        with self._lock:
+            bank, normal = self._inspector.bank, self._normal_label_id
+        inspected = heat = None
+        if bank and normal and patches.numel():  # outside the lock, since it takes far longer than the rest
+            distances = bank.distances(patches)
+            inspected, heat = Inspected(normal, bank.novelty(distances)), bank.heat(distances)
         with self._lock:
             if not self._support:
                 raise Conflict(
                     f"Classifier {classifier.name!r} has no labelled samples. "
                     f"Teach it first: POST one to /v1/classifiers/{classifier.name}/samples."
                 )
-            allowed = None if among is None else self._label_ids(among)
-            answers = self._support.answer(mu, allowed=allowed, top_k=top_k, neighbor_count=neighbor_count)
-            return Answers(answers, self._labels)
+            allowed, support = None if among is None else self._label_ids(among), self._support
+            answers = support.answer(
+                mu, allowed=allowed, top_k=top_k, neighbor_count=neighbor_count, inspected=inspected
+            )
+            if not explain:
+                return Answers(answers, self._labels)
+            if heat is None:
+                if normal and support.has_label(normal):
+                    directions = support.departure_from(normal, mu)
+                else:
+                    directions = support.evidence_for([answer.candidates[0][0] for answer in answers])
+                heat = evidence_heat(patches, directions[:, offset : offset + patches.shape[2]])
+            return Answers(
+                [replace(answer, heat=cells) for answer, cells in zip(answers, heat, strict=True)], self._labels
+            )
 
     def taught(self, classifier: Row) -> Taught:
         """Return the support set with an adapter that is fitted to it."""
@@ -94,7 +133,8 @@ class Served:
             self.refit()
         with self._lock:
             members = [self._members[sample_id] for sample_id in sorted(self._members)]
-            return Taught(members, self._labels, self._support.adapter, self._support.calibration)
+            fitted = self._support.adapter, self._support.calibration
+            return Taught(members, self._labels, *fitted, self._normal_label_id, self._inspector.bank)
 
     def read_members(self, sample_ids: Sequence[str]) -> list[Member]:
         """Return samples that need not be in the support set. One with no template gets it now, if it has its image."""
@@ -123,6 +163,7 @@ class Served:
             support.remove(before.keys() - self._members.keys())
             support.put([member for id, member in self._members.items() if before.get(id) is not member])
             self._support, self._fitted_change = support, change
+            self._inspector.fit()
         self._rested_at = time.monotonic() + REST_IN_REFITS * (time.monotonic() - started)
 
     def _fit(self, everyone: Sequence[Member]) -> SupportSet:
@@ -145,6 +186,7 @@ class Served:
                 Reading.of(self.version),
             ),
             network=self.encoder.files.load_network,
+            variation=self._variation,
         )
         adapter = fit_adapter(self.encoder.files.description, day, self._k)
         trained = torch.tensor([member.trained for member in members])
@@ -168,6 +210,7 @@ class Served:
         with self._store.read() as connection:
             classifier = reread_classifier(connection, version.classifier_id)
             rewritten, self._k = classifier.last_rewrite > self._change, classifier.settings["k"]
+            normal = normal_label_id(connection, classifier)
             query = self._member_rows().where(samples.c.change > self._change, is_searched(version))
             changed = connection.execute(query).all()
             labelled = sa.select(samples.c.id, samples.c.label_id, samples.c.has_image)
@@ -194,7 +237,9 @@ class Served:
         for sample_id in gone:
             del self._members[sample_id]
         self._members |= put
-        self._change = change
+        good = [member for member in self._members.values() if member.label_id == normal] if normal else []
+        self._inspector.follow(good)
+        self._change, self._normal_label_id = change, normal
         if gone or put:
             self._changed_at = time.monotonic()
 
@@ -212,4 +257,5 @@ class Served:
             fresh=row.change > self.version.snapshot_change,
             trained=was_trained(row, self.version),
             has_image=row.has_image,
+            change=row.change,
         )

@@ -11,7 +11,7 @@ from app.store.tables import NightState, Row, classifiers, nights, now, samples,
 
 
 def erase_absorbed(connection: sa.Connection, active: Row) -> None:
-    """Erase the images of the active version's snapshot. Only `pixels` learns from samples without a label."""
+    """Erase the images of the active version's snapshot. Only `pixels` trains on samples without a label."""
     if not active.copies_images:  # which has learnt nothing yet
         labelled = sa.true() if active.backbone == PIXELS_BACKBONE else samples.c.label_id.is_not(None)
         _erase(connection, active, samples.c.change <= active.snapshot_change, labelled)

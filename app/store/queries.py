@@ -92,6 +92,23 @@ def ensure_labels(connection: sa.Connection, classifier_id: str, names: Iterable
     return ids
 
 
+def normal_label_name(connection: sa.Connection, classifier: Row, coming: Iterable[str] = ()) -> str | None:
+    """Return the label of good parts: the one that the user named, or else the only one, counting those `coming`."""
+    if named := classifier.settings.get("normal_label"):
+        return named
+    stored = connection.scalars(sa.select(labels.c.name).where(labels.c.classifier_id == classifier.id).limit(2))
+    names = {*stored, *coming}
+    return names.pop() if len(names) == 1 else None
+
+
+def normal_label_id(connection: sa.Connection, classifier: Row) -> str | None:
+    if (name := normal_label_name(connection, classifier)) is None:
+        return None
+    return connection.scalar(
+        sa.select(labels.c.id).where(labels.c.classifier_id == classifier.id, labels.c.name == name)
+    )
+
+
 def drop_empty_labels(connection: sa.Connection, classifier_id: str) -> None:
     """A label exists while a sample has it. Its name may be as private as the samples were."""
     is_used = sa.exists().where(samples.c.label_id == labels.c.id)

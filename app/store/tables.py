@@ -171,7 +171,16 @@ templates = sa.Table(
     sa.Column("data", sa.LargeBinary, nullable=False),  # little-endian float16 [2, width]
     sa.Column("chosen", sa.Boolean, nullable=False),  # the version's night put it within the label's budget
     sa.Column("trained", sa.Boolean, nullable=False),  # the network learnt from it, even if it is held out now
+    sa.Column("patches", sa.LargeBinary),  # only for a sample of the normal label: see `app.encoding.patches`
     sa.Index(None, "version_id"),
+)
+
+# What a version's night learnt from unlabelled images. It is a megabyte or two, so it is not a column of `versions`.
+variations = sa.Table(
+    "variations",
+    metadata,
+    _owner("version", primary_key=True),
+    sa.Column("data", sa.LargeBinary, nullable=False),  # safetensors
 )
 
 _is_open = sa.text("state IN ('queued', 'running')")

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from app.encoding.version_files import VersionFiles
 from app.learning.day import Day, fit_adapter
+from app.learning.matching.adapter import Variation
 from app.learning.matching.scores import score
 from worker.methods.contract import Candidate
 from worker.night.gate import Exam, Verdict, judge
@@ -21,6 +22,7 @@ class Contender:
     files: VersionFiles
     templates: Tensor  # of the snapshot's rows
     images: NightImages
+    variation: Variation | None = None
 
 
 def require_evidence(start: Start, snapshot: Snapshot) -> None:
@@ -61,16 +63,22 @@ def examine(start: Start, snapshot: Snapshot, active: Contender, new: Contender,
     return verdict if candidate.doubt is None else replace(verdict, passed=False, reason=candidate.doubt)
 
 
-def _scores(snapshot: Snapshot, version: Contender, fresh: Tensor, queries: Tensor, k: int | None) -> Tensor:
-    """Score queries as the day would, against a support set that lacks the held-out rows."""
+def day_of(snapshot: Snapshot, version: Contender, *, fresh: Tensor) -> Day:
+    """Return the version's support set without the held-out rows."""
     rows = (snapshot.kept & ~snapshot.held_out).nonzero()[:, 0]
-    day = Day(
+    return Day(
         mu=version.templates[rows, 0],
         labels=snapshot.labels[rows],
         fresh=fresh[rows],
         has_image=snapshot.has_image[rows],
         images=version.images.rows_of(snapshot.ids_of(rows)),
         network=version.files.load_network,
+        variation=version.variation,
     )
+
+
+def _scores(snapshot: Snapshot, version: Contender, fresh: Tensor, queries: Tensor, k: int | None) -> Tensor:
+    """Score queries as the day would."""
+    day = day_of(snapshot, version, fresh=fresh)
     adapter = fit_adapter(version.files.description, day, k)
     return score(adapter, queries, day.mu, day.labels, day.fresh, label_count=len(snapshot.label_ids))[0]

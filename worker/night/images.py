@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from app.encoding.decoding.decode import Pixels, Upload
-from app.encoding.encoder import Encoder
+from app.encoding.encoder import Encoded, Encoder
 from app.encoding.reading import Reading
 from app.encoding.runtimes.hardware import Hardware
 from app.encoding.stored import refuse_missing_images
@@ -41,8 +41,9 @@ class NightImages:
     def rows_of(self, sample_ids: Sequence[str]) -> Images:
         return lambda rows: self.read([sample_ids[row] for row in rows.tolist()])
 
-    def encode(self, encoder: Encoder, sample_ids: Sequence[str]) -> Tensor:
-        return encoder.encode_pixels([partial(self._pixels, sample_id) for sample_id in sample_ids])
+    def encode(self, encoder: Encoder, sample_ids: Sequence[str], *, with_patches: bool = False) -> Encoded:
+        images = [partial(self._pixels, sample_id) for sample_id in sample_ids]
+        return encoder.encode_pixels(images, with_patches=with_patches)
 
     def _pixels(self, sample_id: str) -> Pixels:
         if (pixels := self._kept.get(sample_id)) is not None:

@@ -6,6 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from app.encoding.encoder import pack
+from app.encoding.patches import write_patches
+from app.encoding.variations import write_variation
 from app.encoding.version_files import VersionFiles, read_version, write_version
 from app.store.activation import switch_to
 from app.store.blobs import version_key
@@ -15,6 +17,7 @@ from app.store.queries import add_templates, get_version, reread_classifier
 from app.store.tables import NightState, Row, classifiers, new_id, versions
 from worker.methods.contract import Candidate
 from worker.night.attempt import Attempt, Superseded
+from worker.night.examination import Contender
 from worker.night.gate import Verdict
 from worker.night.plan import Plan
 from worker.night.snapshot import Snapshot
@@ -48,13 +51,18 @@ def write_candidate(
         return connection.execute(added.returning(versions)).one(), files
 
 
-def write_templates(store: Store, version: Row, snapshot: Snapshot, templates: Tensor, trained: Tensor) -> None:
+def write_support(
+    store: Store, version: Row, snapshot: Snapshot, new: Contender, patches: dict[str, bytes], trained: Tensor
+) -> None:
     """Store the template of every row, and mark those within the budget. `trained` is by row too."""
     marks = {"chosen": set(snapshot.ids_where(snapshot.kept)), "trained": set(snapshot.ids_where(trained))}
-    for part in batched(zip(snapshot.sample_ids, templates, strict=True), TEMPLATES_AT_ONCE, strict=False):
+    for part in batched(zip(snapshot.sample_ids, new.templates, strict=True), TEMPLATES_AT_ONCE, strict=False):
         data = {sample_id: pack(template) for sample_id, template in part}
         with store.write() as connection:
             add_templates(connection, version.id, data, **marks)
+            write_patches(connection, version.id, {id: patches[id] for id in data.keys() & patches.keys()})
+    if new.variation:
+        write_variation(store, version, new.variation)
 
 
 def conclude(

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from app.encoding.runtimes.hardware import Hardware, peak_megabytes
+from app.learning.matching.adapter import Variation
 from worker.methods.contract import Candidate
 from worker.night.gate import Verdict
 from worker.night.plan import Start
@@ -11,7 +12,13 @@ from worker.night.snapshot import Snapshot
 
 
 def report_of(
-    start: Start, snapshot: Snapshot, candidate: Candidate, verdict: Verdict, hardware: Hardware, seconds: float
+    start: Start,
+    snapshot: Snapshot,
+    candidate: Candidate,
+    variation: Variation | None,
+    verdict: Verdict,
+    hardware: Hardware,
+    seconds: float,
 ) -> dict[str, Any]:
     return {
         "request": start.request.model_dump(),
@@ -22,6 +29,7 @@ def report_of(
         "input_size": candidate.network.input_size,
         "samples": {
             "trained": int(snapshot.training.sum()) + candidate.unlabelled_count,
+            "unlabelled": variation.row_count if variation else candidate.unlabelled_count,
             "held_out": int(snapshot.held_out.sum()),
             "new": int(snapshot.fresh.sum()),
             "without_image": int((~snapshot.has_image).sum()),

@@ -1,34 +1,34 @@
 """One night, from its snapshot to its verdict. Running it again, or twice at once, is harmless."""
 
 import time
-from itertools import batched
+from dataclasses import replace
 
 import sqlalchemy as sa
 import torch
-from torch import Tensor
 
 from app.encoding.encoder import Encoder
+from app.encoding.patches import read_patches
 from app.encoding.reading import Reading
 from app.encoding.runtimes.hardware import Hardware
 from app.encoding.stored import encode_missing, refuse_missing_images
-from app.errors import NightschoolError
+from app.encoding.variations import read_variation
 from app.settings import Settings
 from app.store.database import Store
 from app.store.queries import lacks_template
 from app.store.tables import NightState, nights, samples
-from worker.methods.contract import Candidate, Run
+from worker.methods.contract import Run
 from worker.night.attempt import Attempt
 from worker.night.examination import Contender, examine, require_evidence
 from worker.night.images import NightImages
 from worker.night.plan import Start, plan_night, read_start
-from worker.night.publish import conclude, write_candidate, write_templates
+from worker.night.publish import conclude, write_candidate, write_support
 from worker.night.readiness import Skipped
 from worker.night.report import report_of
 from worker.night.snapshot import Snapshot, store_roles, take_snapshot
+from worker.night.support import Encoding, carry_patches, encode_samples, guessed_ids, learn_from_unlabelled
 from worker.night.training import train
 
 TRAINED, ENCODED = 0.7, 0.97  # the progress at the end of each stage
-ENCODED_AT_ONCE = 128  # between reports of progress
 JUDGED = (NightState.PROMOTED, NightState.REJECTED, NightState.AWAITING_APPROVAL)
 
 
@@ -52,22 +52,28 @@ def run_night(store: Store, settings: Settings, attempt: Attempt) -> NightState:
     candidate = train(start, plan, snapshot, images, run)
     version, files = write_candidate(store, attempt, candidate, plan, snapshot.change)
     encoder = Encoder(files, hardware)
-    templates = _templates(attempt, snapshot, candidate, encoder, images)
+    encode = Encoding(
+        encoder=encoder,
+        images=images,
+        progress=lambda fraction: attempt.progress(TRAINED + (ENCODED - TRAINED) * fraction),
+        total=int(snapshot.has_image.sum()) + len(guessed_ids(snapshot, encoder)),
+    )
+    templates, patches = encode_samples(snapshot, candidate, encode)
+    erased_good = snapshot.ids_where(snapshot.is_normal & ~snapshot.has_image)
+    if stored := read_patches(store, start.active, erased_good, encoder.patch_channels):
+        patches |= carry_patches(stored, snapshot, Encoder(start.active_files, hardware), encode)
+    new = Contender(files, templates, images)
+    new = replace(new, variation=learn_from_unlabelled(snapshot, new, encode))
 
     active_size = start.active_files.description["input_size"]
     active_images = NightImages(store, hardware, start.classifier.id, Reading.of(start.active), active_size)
-    verdict = examine(
-        start,
-        snapshot.without(images.deleted_ids),
-        Contender(start.active_files, snapshot.templates, active_images),
-        Contender(files, templates, images),
-        candidate,
-    )
+    active = Contender(start.active_files, snapshot.templates, active_images, read_variation(store, start.active))
+    verdict = examine(start, snapshot.without(images.deleted_ids), active, new, candidate)
 
     trained = snapshot.training | (snapshot.trained_before & (not start.request.is_rebuild))
-    write_templates(store, version, snapshot, templates, trained)
+    write_support(store, version, snapshot, new, patches, trained)
     refuse_missing_images(store, encode_missing(store, version, encoder))  # for what was taught meanwhile
-    report = report_of(start, snapshot, candidate, verdict, hardware, time.monotonic() - started)
+    report = report_of(start, snapshot, candidate, new.variation, verdict, hardware, time.monotonic() - started)
     return conclude(store, attempt, start.classifier, version, verdict, report)
 
 
@@ -95,20 +101,3 @@ def _begin(store: Store, attempt: Attempt, start: Start, snapshot: Snapshot) -> 
             raise Skipped(f"No labelled sample has changed since night {judged}.")
         attempt.update(connection, method=start.method, snapshot_hash=snapshot.content_hash)
         store_roles(connection, snapshot)
-
-
-def _templates(
-    attempt: Attempt, snapshot: Snapshot, candidate: Candidate, encoder: Encoder, images: NightImages
-) -> Tensor:
-    """Encode each sample as the candidate will be served, and take the method's word for those that have no image."""
-    templates = torch.zeros(len(snapshot.sample_ids), 2, len(encoder.files.manifest["probe"]), dtype=torch.float16)
-    is_carried = ~snapshot.has_image | candidate.carries_all
-    if is_carried.any():
-        assert candidate.carried is not None
-        templates[is_carried] = candidate.carried[is_carried].half()
-    for rows in batched((~is_carried).nonzero()[:, 0].tolist(), ENCODED_AT_ONCE, strict=False):
-        attempt.progress(TRAINED + (ENCODED - TRAINED) * rows[0] / len(templates))
-        templates[list(rows)] = images.encode(encoder, [snapshot.sample_ids[row] for row in rows])
-    if not templates.isfinite().all():
-        raise NightschoolError("The candidate's templates are not finite. The active version is unchanged.")
-    return templates

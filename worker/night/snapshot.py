@@ -11,8 +11,9 @@ from torch import Tensor
 
 from app.encoding.encoder import unpack
 from app.learning.evidence.groups import UNGROUPED, find_groups
+from app.learning.evidence.guessing import FEWEST_GUESSED
 from app.store.database import Store
-from app.store.queries import lacks_template, reread_classifier, template_under, was_trained
+from app.store.queries import lacks_template, normal_label_id, reread_classifier, template_under, was_trained
 from app.store.tables import Row, samples, templates, versions
 from worker.night.roles import assign_roles, hold_out_enough
 from worker.night.selection import rank_samples
@@ -41,6 +42,7 @@ class Snapshot:
     trained_before: Tensor  # the active version learnt from it
     fresh: Tensor
     has_image: Tensor
+    is_normal: Tensor  # it has the label of good parts
     kept: Tensor  # it is within the budget of templates, and will count in the candidate's
 
     @property
@@ -62,7 +64,8 @@ class Snapshot:
 def take_snapshot(store: Store, active: Row, *, budget: int, hold_out: bool, rebuild: bool) -> Snapshot:
     own = samples.c.classifier_id == active.classifier_id
     with store.read() as connection:
-        change = reread_classifier(connection, active.classifier_id).change
+        classifier = reread_classifier(connection, active.classifier_id)
+        change, normal = classifier.change, normal_label_id(connection, classifier)
         # A sample that has no template yet is left for the next night: the snapshot counts as taken before it came.
         lacking = lacks_template(active), samples.c.has_image, samples.c.change > active.snapshot_change
         late = connection.scalar(sa.select(sa.func.min(samples.c.change)).where(*lacking))
@@ -101,7 +104,7 @@ def take_snapshot(store: Store, active: Row, *, budget: int, hold_out: bool, reb
         held_out |= is_read & torch.isin(groups, groups[was_held_out])
     return Snapshot(
         change=change,
-        content_hash=hashlib.sha256(repr(content or unlabelled_ids).encode()).hexdigest(),
+        content_hash=_content_hash(content, unlabelled_ids),
         sample_ids=[row.id for row in rows],
         unlabelled_ids=unlabelled_ids,
         label_ids=list(numbers),
@@ -114,8 +117,16 @@ def take_snapshot(store: Store, active: Row, *, budget: int, hold_out: bool, reb
         trained_before=_column(rows, lambda row: was_trained(row, active)),
         fresh=_column(rows, lambda row: row.change > active.snapshot_change),
         has_image=_column(rows, lambda row: row.has_image),
+        is_normal=_column(rows, lambda row: row.label_id == normal),
         kept=ranks < budget,
     )
+
+
+def _content_hash(labelled: list[tuple[str, str]], unlabelled_ids: list[str]) -> str:
+    """Captures arrive all day, so beside labelled samples they are news only once their number has doubled."""
+    doublings = (len(unlabelled_ids) // FEWEST_GUESSED).bit_length()
+    content = (labelled, doublings) if labelled and doublings else labelled or unlabelled_ids
+    return hashlib.sha256(repr(content).encode()).hexdigest()
 
 
 def store_roles(connection: sa.Connection, snapshot: Snapshot) -> None:

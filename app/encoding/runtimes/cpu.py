@@ -19,14 +19,15 @@ from app.encoding.runtimes.hardware import Hardware
 from app.encoding.runtimes.integers import use_integers
 from app.encoding.runtimes.precision import has_fast_bfloat16, integer_weight_bits
 from app.encoding.version_files import MODEL_LOCK, VersionFiles, probe_image
-from app.learning.networks.network import Network
+from app.learning.networks.network import Network, WithPatches
 
 INTEGER_SIMILARITY = 0.99
 MOST_THREADS_AN_IMAGE = 4
 MOST_WIDENED = 2
 WIDENING_PAUSE_SECONDS = 10
-INTEGER_OUTPUT = "from_integers"  # the output's name is how a compiled copy says what it is
+INTEGER_OUTPUT = "templates_from_integers"  # the output's name is how a compiled copy says what it is
 CORE = openvino.Core()
+Outputs = tuple[Tensor, Tensor]  # templates and patches
 
 
 class Compiled:
@@ -34,17 +35,18 @@ class Compiled:
 
     def __init__(self, model: bytes, *, streams: int, threads: int) -> None:
         self._model = CORE.import_model(io.BytesIO(model), "CPU", _options(streams, threads))
-        self.uses_integers = INTEGER_OUTPUT in self._model.output().names
+        self.uses_integers = INTEGER_OUTPUT in self._model.output(0).names
         self._idle: list[Any] = []  # a request holds a run's buffers
 
-    def __call__(self, image: Pixels) -> np.ndarray:
+    def __call__(self, image: Pixels, *, with_patches: bool = False) -> Outputs:
         try:
             request = self._idle.pop()
         except IndexError:
             request = self._model.create_infer_request()
-        template = request.infer([image[None]])[0]
+        templates, patches = map(torch.from_numpy, request.infer([image[None]], share_outputs=True).values())
+        outputs = templates[0].half(), patches[0, : None if with_patches else 0].half()  # which copies them
         self._idle.append(request)
-        return template
+        return outputs
 
 
 class CpuRuntime:
@@ -63,28 +65,29 @@ class CpuRuntime:
                 files.compiled.write(_recipe(), model := _compile(files.load_network, images))
             self._narrow = Compiled(model, streams=hardware.threads, threads=1)
             # OpenVINO's bindings set themselves up in their first call, which can deadlock if two threads make it.
-            self._trial = images[0], self._narrow(images[0])
+            self._trial = images[0], self._narrow(images[0], with_patches=True)
         self.weight_bits = integer_weight_bits() if self._narrow.uses_integers else None
         self._wide: Compiled | None = None
         self._may_widen = hardware.threads > 1 and files.is_pretrained
 
-    def __call__(self, images: Sequence[Callable[[], Pixels]]) -> Tensor:
-        def encode(image: Callable[[], Pixels]) -> np.ndarray:
+    def __call__(self, images: Sequence[Callable[[], Pixels]], *, with_patches: bool) -> Outputs:
+        def encode(image: Callable[[], Pixels]) -> Outputs:
             pixels = image()
             if len(images) > 1 or not self._hardware.has_one_task:
-                return self._narrow(pixels)
+                return self._narrow(pixels, with_patches=with_patches)
             if self._may_widen and not self._wide and time.monotonic() - self._widened_at > WIDENING_PAUSE_SECONDS:
                 CpuRuntime._widened_at = time.monotonic()
                 threading.Thread(target=self._widen).start()
-            return (self._wide or self._narrow)(pixels)
+            return (self._wide or self._narrow)(pixels, with_patches=with_patches)
 
-        return torch.from_numpy(np.concatenate(self._hardware.map(encode, images)))
+        templates, patches = zip(*self._hardware.map(encode, images), strict=True)
+        return torch.stack(templates), torch.stack(patches)
 
     def _widen(self) -> None:
         model, (image, expected) = self._files.compiled.read(_recipe()), self._trial
         wide = model and Compiled(model, streams=1, threads=min(self._hardware.threads, MOST_THREADS_AN_IMAGE))
-        if not wide or not np.array_equal(wide(image), expected):  # an answer would depend on what else is in flight
-            self._may_widen = False
+        if not wide or not all(map(torch.equal, wide(image, with_patches=True), expected, strict=True)):
+            self._may_widen = False  # or an answer would depend on what else is in flight
             return
         self._wide = wide
         self._widened.append(weakref.ref(self))
@@ -106,18 +109,20 @@ def _compile(load_network: Callable[[], Network], images: list[Pixels]) -> bytes
         exact = network(torch.from_numpy(np.stack(images)))[:, 0]
     if (bits := integer_weight_bits()) and use_integers(network, bits):
         model = _convert(network, INTEGER_OUTPUT)
-        found = torch.from_numpy(np.concatenate(list(map(Compiled(model, streams=1, threads=1), images))))
-        if torch.cosine_similarity(found[:, 0], exact).min() >= INTEGER_SIMILARITY:
+        found = torch.stack([template for template, _ in map(Compiled(model, streams=1, threads=1), images)])
+        if torch.cosine_similarity(found[:, 0].float(), exact).min() >= INTEGER_SIMILARITY:
             return model
         network = load_network()
-    return _convert(network, "from_floats")
+    return _convert(network, "templates_from_floats")
 
 
 def _convert(network: Network, output_name: str) -> bytes:
     example = torch.zeros(1, network.input_size, network.input_size, 3, dtype=torch.uint8)
     with torch.no_grad():
-        model = openvino.convert_model(torch.export.export(network, (example,)), input=[tuple(example.shape)])
-    model.output().set_names({output_name})
+        model = openvino.convert_model(
+            torch.export.export(WithPatches(network), (example,)), input=[tuple(example.shape)]
+        )
+    model.output(0).set_names({output_name})
     return CORE.compile_model(model, "CPU", _options(1, 1)).export_model().getvalue()
 
 

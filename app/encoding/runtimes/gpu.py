@@ -16,6 +16,7 @@ from app.encoding.runtimes.precision import mixed_precision
 from app.learning.networks.network import Network
 
 BATCH = 16
+Outputs = tuple[Tensor, Tensor]  # templates and patches
 
 _turn = threading.Lock()  # for all networks, since capturing a graph needs the device to itself
 
@@ -27,13 +28,14 @@ class GpuRuntime:
 
     def __init__(self, network: Network, hardware: Hardware) -> None:
         self._hardware = hardware
-        self._waiting: deque[tuple[Pixels, Future[Tensor]]] = deque()
+        self._waiting: deque[tuple[Pixels, bool, Future[Outputs]]] = deque()
         self._batch = np.zeros((BATCH, network.input_size, network.input_size, 3), np.uint8)
 
         @torch.no_grad()
-        def encode(images: Tensor) -> Tensor:
+        def encode(images: Tensor) -> Outputs:
             with mixed_precision(hardware.device):
-                return network(images).float()
+                templates, patches = network.templates_and_patches(images)
+            return templates.half(), patches.half()
 
         with _turn:
             network.to(hardware.device)
@@ -41,26 +43,32 @@ class GpuRuntime:
             for _ in range(EAGER_CALLS + 1):
                 self._encode(torch.from_numpy(self._batch))
 
-    def __call__(self, images: Sequence[Callable[[], Pixels]]) -> Tensor:
-        templates: list[Future[Tensor]] = []
+    def __call__(self, images: Sequence[Callable[[], Pixels]], *, with_patches: bool) -> Outputs:
+        results: list[Future[Outputs]] = []
         for start in range(0, len(images), BATCH):  # a batch at a time, so that a large request starves nothing
-            decoded = self._hardware.map(lambda image: image(), images[start : start + BATCH])
-            templates += [Future() for _ in decoded]
-            self._waiting.extend(zip(decoded, templates[start:], strict=True))
-            while not templates[-1].done():
+            for pixels in self._hardware.map(lambda image: image(), images[start : start + BATCH]):
+                results.append(Future())
+                self._waiting.append((pixels, with_patches, results[-1]))
+            while not results[-1].done():
                 with _turn:
-                    if not templates[-1].done():
+                    if not results[-1].done():
                         self._encode_waiting()
-        return torch.stack([template.result() for template in templates])
+        templates, patches = zip(*(result.result() for result in results), strict=True)
+        return torch.stack(templates), torch.stack(patches)
 
     def _encode_waiting(self) -> None:
-        images, templates = zip(*(self._waiting.popleft() for _ in range(min(BATCH, len(self._waiting)))), strict=True)
-        self._batch[: len(images)] = images
+        waiting = [self._waiting.popleft() for _ in range(min(BATCH, len(self._waiting)))]
+        self._batch[: len(waiting)] = [pixels for pixels, _, _ in waiting]
         try:
-            found = self._encode(torch.from_numpy(self._batch))[: len(images)].cpu()
+            templates, patches = self._encode(torch.from_numpy(self._batch))
+            templates = templates.cpu()
+            found = [
+                (templates[row], patches[row, : None if wanted else 0].cpu())
+                for row, (_, wanted, _) in enumerate(waiting)
+            ]
         except Exception as error:
-            for template in templates:
-                template.set_exception(error)
+            for _, _, result in waiting:
+                result.set_exception(error)
         else:
-            for template, own in zip(templates, found, strict=True):
-                template.set_result(own)
+            for (_, _, result), outputs in zip(waiting, found, strict=True):
+                result.set_result(outputs)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from app.learning.matching.adapter import Adapter
-from app.learning.matching.confidence import Calibration
+from app.learning.matching.confidence import Calibration, with_defects
+from app.learning.matching.patch_bank import PatchBank
 from app.learning.matching.scores import match, prototypes_of
 from app.learning.networks.network import Network
 
@@ -17,18 +18,30 @@ OPSET = 18
 
 class Portable(nn.Module):
     def __init__(
-        self, network: Network, adapter: Adapter, calibration: Calibration, mu: Tensor, labels: Tensor, fresh: Tensor
+        self,
+        network: Network,
+        adapter: Adapter,
+        calibration: Calibration,
+        mu: Tensor,
+        labels: Tensor,
+        fresh: Tensor,
+        inspection: tuple[int, PatchBank] | None = None,  # the normal label's number, and its bank
     ) -> None:
         super().__init__()
         self.network, self._adapter, self._calibration = network, adapter.portable(), calibration
-        self._templates, self._labels = adapter.templates(mu, fresh), labels
+        self._templates, self._labels, self._inspection = adapter.templates(mu, fresh), labels, inspection
         self._prototypes = prototypes_of(self._templates, labels, int(labels.max()) + 1)
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         """Map one uint8 image [size, size, 3] to each label's confidence, and the novelty."""
-        queries = self._adapter.queries(self.network(image[None])[:, 0])
+        templates, patches = self.network.templates_and_patches(image[None])
+        queries = self._adapter.queries(templates[:, 0])
         found = match(self._adapter, queries, self._templates, self._labels, self._prototypes)
-        return (self._calibration.scale * found.scores[0]).softmax(dim=0), self._calibration.novelty(found.distances[0])
+        novelty = self._calibration.novelty(found.signs)
+        if self._inspection:
+            normal_column, bank = self._inspection
+            novelty = with_defects(novelty, found.scores, normal_column, bank.novelty(bank.distances(patches)))
+        return self._calibration.confidences(found.scores, novelty)[0], novelty[0]
 
     def as_onnx(self, metadata: Mapping[str, str]) -> bytes:
         example = torch.zeros(self.network.input_size, self.network.input_size, 3, dtype=torch.uint8)

@@ -1,20 +1,28 @@
 """Fitting confidence and novelty to how samples are answered when they are left out."""
 
 import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from app.learning.evidence.left_out import leave_out
+from app.learning.evidence.left_out import Fold, leave_out
 from app.learning.matching.adapter import Adapter
-from app.learning.matching.confidence import PRIOR_DISTANCE, Calibration
+from app.learning.matching.confidence import PRIOR_DISTANCE, Calibration, Usual
+from app.learning.matching.scores import Signs, score
 from app.learning.rows import spread_evenly
 
 PRIOR_SCALE = 20.0
 PRIOR_ROWS = 3  # how many left-out rows the priors are worth
 LABEL_NOISE = 0.02
 DISTANCE_MARGIN = 1.75  # over the 95th percentile: tomorrow's photos differ more from today's than those do among them
-MOST_MARGIN = 0.15  # where a label's own samples are far apart, strangers are not much further
+MOST_MARGIN = 0.15  # where a label's own samples are far apart, images from elsewhere are not much further
+# On splits of four training sets, 4 to 8% of later images of taught labels are more unfamiliar than this.
+UNKNOWN_UNFAMILIARITY = 0.8
+LEAST_ACCEPTED = 0.93  # the share of left-out samples that must keep their label, however unlike each other they are
+FEWEST_FOR_USUAL = 6  # left-out rows; the means of fewer would make taught labels unknown
+LEAST_USUAL = 0.01  # where labels have nothing in common, a mean sign can be zero or below
 ENOUGH_ROWS = 300
 MOST_ROWS = 4000
 MOST_ASKED_LABELS = 500
@@ -43,18 +51,39 @@ def calibrate(adapter: Adapter, mu: Tensor, labels: Tensor, fresh: Tensor, train
     """
     present, labels = labels.unique(return_inverse=True)
     rows = spread_evenly(labels, min(200, max(3, MOST_ROWS // len(present))))
-    labels, parts = labels[rows], []
+    mu, labels, fresh, folds = mu[rows], labels[rows], fresh[rows], []
     asked = ~trained[rows] & (labels % math.ceil(len(present) / MOST_ASKED_LABELS) == 0)
-    for fold in leave_out(adapter, mu[rows], labels, fresh[rows], asked):
-        parts.append((labels[fold.rows], fold.scores, fold.distances))
-        if sum(len(part[0]) for part in parts) >= ENOUGH_ROWS:
+    for fold in leave_out(adapter, mu, labels, fresh, asked):
+        folds.append(fold)
+        if sum(len(fold.rows) for fold in folds) >= ENOUGH_ROWS:
             break
-    if not parts:
+    if not folds:
         return Calibration()
-    truth, scores, distances = map(torch.cat, zip(*parts, strict=True))
+    truth, scores = labels[torch.cat([fold.rows for fold in folds])], torch.cat([fold.scores for fold in folds])
+    signs = Signs.joined(fold.signs for fold in folds)
+    calibration = Calibration(min(fit_scale(scores, truth), adapter.most_scale), _unknown_distance(signs.distance))
+    if not adapter.prototype_weight or len(present) < 2 or len(truth) < FEWEST_FOR_USUAL:
+        return calibration
+
+    usual = Usual(*(max(float(sign.mean()), LEAST_USUAL) for sign in signs))
+    accepted, threshold = float(usual.unfamiliarity(signs).quantile(LEAST_ACCEPTED)), UNKNOWN_UNFAMILIARITY
+    if len(present) == 2:  # their templates are not centred, so anything reaches most of the way to a prototype
+        stand_ins = Signs.joined(_as_untaught(folds, mu, labels, fresh))
+        threshold = min(threshold, (accepted + float(usual.unfamiliarity(stand_ins).median())) / 2)
+    return replace(calibration, usual=usual, unknown_unfamiliarity=max(threshold, accepted))
+
+
+def _unknown_distance(distances: Tensor) -> float:
     usual = float(distances.quantile(0.95))
     measured = max(1e-4, min(DISTANCE_MARGIN * usual, usual + MOST_MARGIN))
     trust = len(distances) / (len(distances) + PRIOR_ROWS)
-    return Calibration(
-        min(fit_scale(scores, truth), adapter.most_scale), measured**trust * PRIOR_DISTANCE ** (1 - trust)
-    )
+    return measured**trust * PRIOR_DISTANCE ** (1 - trust)
+
+
+def _as_untaught(folds: Sequence[Fold], mu: Tensor, labels: Tensor, fresh: Tensor) -> Iterator[Signs]:
+    """Answer the left-out rows of each of two labels as if only the other had been taught. They lead by nothing."""
+    for fold in folds:
+        for label in labels[fold.rows].unique():
+            queries, taught = mu[fold.rows[labels[fold.rows] == label]], fold.kept & (labels != label)
+            _, signs = score(fold.adapter, queries, mu[taught], labels[taught], fresh[taught], label_count=2)
+            yield signs._replace(lead=torch.zeros_like(signs.lead))

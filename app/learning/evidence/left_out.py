@@ -1,4 +1,4 @@
-"""Scoring taught samples as if they were strangers."""
+"""Scoring taught samples as if they had not been taught."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,16 +8,18 @@ from torch import Tensor
 
 from app.learning.evidence.groups import UNGROUPED, find_groups
 from app.learning.matching.adapter import Adapter
-from app.learning.matching.scores import score
+from app.learning.matching.scores import Signs, score
 from app.learning.rows import rows_by_label
 
-FOLDS = 4
+FOLDS = 4  # each takes one fit of the adapter, and leaves it three quarters of the samples
 
 
 class Fold(NamedTuple):
     rows: Tensor
     scores: Tensor  # [rows, labels]
-    distances: Tensor
+    signs: Signs
+    adapter: Adapter  # fitted without the rows
+    kept: Tensor  # a mask of the rows that stayed
 
 
 def leave_out(adapter: Adapter, mu: Tensor, labels: Tensor, fresh: Tensor, asked: Tensor) -> Iterator[Fold]:
@@ -38,4 +40,4 @@ def leave_out(adapter: Adapter, mu: Tensor, labels: Tensor, fresh: Tensor, asked
             kept = ~torch.isin(groups, groups[out])
             fitted = adapter.refit(mu[kept], labels[kept])
             found = score(fitted, mu[out], mu[kept], labels[kept], fresh[kept], label_count=int(labels.max()) + 1)
-            yield Fold(out.nonzero()[:, 0], *found)
+            yield Fold(out.nonzero()[:, 0], *found, fitted, kept)

@@ -11,11 +11,18 @@ from torch.nn.functional import normalize
 
 from app.learning.rows import label_means, spread_evenly
 
-COVARIANCE_ROWS_PER_LABEL = 100
-FEW_COVARIANCE_ROWS = 20
-COVARIANCE_ROWS = 8000
-LEAST_SHRINKAGE = 0.05
-PRIOR_ROWS_PER_DIMENSION = 0.15
+# A label gives the covariance at most twice the median label's rows, but may always give the fewer of these.
+FEW_COVARIANCE_ROWS, COVARIANCE_ROWS_PER_LABEL = 20, 100
+COVARIANCE_ROWS = 8000  # in all, which bounds the time of a fit
+PRIOR_ROWS_PER_DIMENSION = 0.15  # how many rows the identity is worth beside the measured covariance
+LEAST_SHRINKAGE = 0.05  # its least share, so that no direction is stretched without bound
+
+
+class Variation(NamedTuple):
+    """How images differ within a label, as a night learnt it from unlabelled ones. It names no label and no sample."""
+
+    factor: Tensor  # [rank, width]; `factor.T @ factor` is the scatter of mu around the labels' means
+    row_count: int  # how many samples it is worth
 
 
 class Adapted(NamedTuple):
@@ -41,8 +48,12 @@ class Adapter(ABC):
         return self.queries(mu)
 
     def refit(self, mu: Tensor, labels: Tensor) -> Adapter:
-        """Fit on a subset, so that the other rows can be scored as strangers. Needed only where labels are read."""
+        """Fit on a subset, so that the other rows can be scored as new images. Needed only where labels are read."""
         return self
+
+    def towards(self, directions: Tensor) -> Tensor:
+        """Return the ways [rows, width] in which mu must move for a query to move along adapted `directions`."""
+        return directions
 
     def portable(self) -> Adapter:
         """Return the same map in operations that ONNX has."""
@@ -62,10 +73,11 @@ class Plain(Adapter):
 @dataclass(frozen=True)
 class Whitening(Adapter):
     prototype_weight = 0.85
-    most_scale = 36  # independent samples fit about 30, and only samples from few sittings fit far more
+    most_scale = 36  # independent samples fit about 30, and only samples from few occasions fit far more
     centre: Tensor  # [width]
     factor: Tensor  # [width, width], the covariance's lower Cholesky factor
     weights: Tensor | float = 1.0  # [width], by which the features are multiplied first
+    variation: Variation | None = None
 
     def queries(self, mu: Tensor) -> Adapted:
         return split_length(self._whiten(self._centred(mu)))
@@ -78,15 +90,20 @@ class Whitening(Adapter):
 
     def pull_back(self, queries: Adapted, mu: Tensor, lengths: Tensor) -> tuple[Adapted, Adapted]:
         """Return queries and templates with the usual products, at the cost of whitening the queries alone."""
-        back = torch.linalg.solve_triangular(self.factor.T, queries.directions.T, upper=True).T
         centred = self._centred(mu).div_(lengths.clamp(min=1e-12)[:, None])
-        return Adapted(back, queries.lengths), Adapted(centred, lengths)
+        return Adapted(self._whiten_back(queries.directions), queries.lengths), Adapted(centred, lengths)
+
+    def towards(self, directions: Tensor) -> Tensor:
+        return self._whiten_back(directions) * self.weights
+
+    def _whiten_back(self, directions: Tensor) -> Tensor:
+        return torch.linalg.solve_triangular(self.factor.T, directions.T, upper=True).T
 
     def portable(self) -> Adapter:
         return InvertedWhitening(self.centre, self._whiten(torch.eye(len(self.centre))), self.weights)
 
     def refit(self, mu: Tensor, labels: Tensor) -> Adapter:
-        return fit_whitening(mu, labels, self.weights)
+        return fit_whitening(mu, labels, self.weights, self.variation)
 
 
 class InvertedWhitening(Whitening):
@@ -96,7 +113,9 @@ class InvertedWhitening(Whitening):
         return centred @ self.factor
 
 
-def fit_whitening(mu: Tensor, labels: Tensor, weights: Tensor | float = 1.0) -> Whitening:
+def fit_whitening(
+    mu: Tensor, labels: Tensor, weights: Tensor | float = 1.0, variation: Variation | None = None
+) -> Whitening:
     """Centre on the mean of the label means, and whiten by the shrunk within-label covariance.
 
     This closed form replaces the sleep paper's Eq. 9 for pretrained backbones. Each label's rows are capped, so that
@@ -106,14 +125,18 @@ def fit_whitening(mu: Tensor, labels: Tensor, weights: Tensor | float = 1.0) -> 
     label_count, width = len(present), mu.shape[1]
     fair = max(FEW_COVARIANCE_ROWS, 2 * int(labels.bincount().median()))
     rows = spread_evenly(labels, min(fair, COVARIANCE_ROWS_PER_LABEL, max(3, COVARIANCE_ROWS // label_count)))
-    units, labels = normalize(mu[rows].float() * weights, dim=1), labels[rows]
+    (units, lengths), labels = split_length(mu[rows].float() * weights), labels[rows]
     means = label_means(units, labels, label_count)
     # The mean of one or two labels lies among their samples, which would leave only noise to compare.
     centre = means.mean(dim=0) * (1 if label_count > 2 else 0)
-    residuals = units.sub_(means[labels])
+    residuals, row_count = units.sub_(means[labels]), len(rows) - label_count
+    if variation is not None:
+        residuals = torch.cat([residuals, variation.factor.float() * weights / lengths.mean()])
+        row_count += variation.row_count
     scatter = residuals.T @ residuals
     prior = PRIOR_ROWS_PER_DIMENSION * width
-    shrinkage = max(LEAST_SHRINKAGE, prior / (prior + len(rows) - label_count))
+    shrinkage = max(LEAST_SHRINKAGE, prior / (prior + row_count))
     covariance = scatter.mul_((1 - shrinkage) * width / scatter.trace().clamp(min=1e-6))
     covariance.diagonal().add_(shrinkage)
-    return Whitening(centre, torch.linalg.cholesky(covariance).contiguous(), weights)  # contiguous solves faster
+    factor = torch.linalg.cholesky(covariance).contiguous()  # which solves faster
+    return Whitening(centre, factor, weights, variation)

@@ -43,6 +43,10 @@ class ElboAdapter(Adapter):
         own_form = torch.stack([~fresh, fresh], dim=1).repeat_interleave(mu.shape[1], dim=1)
         return Adapted(directions * own_form, lengths)
 
+    def towards(self, directions: Tensor) -> Tensor:
+        plain, bypassed = directions.chunk(2, dim=1)
+        return plain + bypassed + bypassed @ self.weight[0].T
+
 
 def fit_elbo_adapter(network: ConvolutionalVae, images: Tensor) -> ElboAdapter:
     """Fit on the day's uint8 images, on the CPU, with a fixed seed. Without images the bypass is zero."""

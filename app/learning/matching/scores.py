@@ -1,35 +1,63 @@
 """Scoring a query against templates: which label it is, and how far it lies from all of them."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import pad
 
-from app.learning.matching.adapter import Adapted, Adapter
+from app.learning.matching.adapter import Adapted, Adapter, split_length
 from app.learning.rows import label_means
 
 NO_SCORE = -1e4
-NEAR_COPY_SIMILARITY = 0.8
-HANDICAP = 0.035
-PLENTY = 64
+NO_RIVAL = -1.0  # the lead of the only label that can be answered
+NEAR_COPY_SIMILARITY = 0.8  # under whitening, other images of the same label seldom come this close
+HANDICAP = 0.035  # of a prototype's similarity, for each e-fold of samples
+PLENTY = 64  # samples, beyond which a prototype hardly gets better
+TIGHTNESS_PRIOR_ROWS = 2  # a label of one or two samples is taken to be as tight as the others
+LEAST_TIGHTNESS = 0.01  # keeps a label whose samples have nothing in common from dividing by zero
 QUERIES_AT_ONCE = 512
+
+
+class Signs(NamedTuple):
+    """What tells whether each query belongs to its best label. Each is [queries]."""
+
+    reach: Tensor  # its similarity to the label's prototype, as a share of what the label's own samples reach
+    lead: Tensor  # of the label's score over the next
+    distance: Tensor  # squared, to the nearest template. Under whitening this is Mahalanobis distance.
+
+    @classmethod
+    def joined(cls, parts: Iterable[Signs]) -> Signs:
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
 
 
 class Match(NamedTuple):
     scores: Tensor  # [queries, labels]; NO_SCORE for a label without a template
     similarities: Tensor  # [queries, templates]
-    distances: Tensor  # [queries]: squared, to the nearest template. Under whitening this is Mahalanobis distance.
+    signs: Signs
 
 
 class Prototypes(NamedTuple):
     directions: Tensor  # [labels, width]
+    lengths: Tensor  # [labels], of the sum of the templates' directions
     counts: Tensor  # [labels], of templates
+
+    def expected_similarities(self) -> Tensor:
+        """Return how similar a new image of each label is expected to be to its prototype.
+
+        That follows from the label's tightness: the mean similarity between two of its templates.
+        """
+        counts = self.counts.clamp(min=1)
+        summed, others = (self.lengths**2 / counts - 1) * (counts > 1), counts - 1
+        overall = summed.sum() / others.sum().clamp(min=1)
+        tightness = (summed + TIGHTNESS_PRIOR_ROWS * overall) / (others + TIGHTNESS_PRIOR_ROWS)
+        return tightness.clamp(min=LEAST_TIGHTNESS) * counts / self.lengths.clamp(min=1e-6)
 
 
 def prototypes_of(templates: Adapted, labels: Tensor, label_count: int) -> Prototypes:
-    means = label_means(templates.directions, labels, label_count)
-    return Prototypes(normalize(means, dim=1), labels.bincount(minlength=label_count))
+    counts = labels.bincount(minlength=label_count)
+    return Prototypes(*split_length(label_means(templates.directions, labels, label_count) * counts[:, None]), counts)
 
 
 def _handicaps(counts: Tensor) -> Tensor:
@@ -65,19 +93,24 @@ def match(
     else:
         copy = ((nearest - NEAR_COPY_SIMILARITY) / (1 - NEAR_COPY_SIMILARITY)).clamp(0, 1)
         scores = torch.lerp(nearest, typical - _handicaps(prototypes.counts), adapter.prototype_weight * (1 - copy))
-    own = queries.lengths[:, None]
-    distances = (own**2 + templates.lengths * (templates.lengths - 2 * own * similarities)).amin(dim=1)
-    return Match(scores.where(nearest > NO_SCORE, NO_SCORE), similarities, distances.clamp(min=0))
+    scores = scores.where(nearest > NO_SCORE, NO_SCORE)
+
+    (best, second), winners = pad(scores, (0, 1), value=NO_SCORE).topk(2).values.unbind(1), scores.argmax(dim=1)
+    reach = (typical / prototypes.expected_similarities()).gather(1, winners[:, None])[:, 0]
+    length = queries.lengths[:, None]
+    distance = (length**2 + templates.lengths * (templates.lengths - 2 * length * similarities)).amin(dim=1)
+    signs = Signs(reach, (best - second).where(second > NO_SCORE, NO_RIVAL), distance.clamp(min=0))
+    return Match(scores, similarities, signs)
 
 
 def score(
     adapter: Adapter, queries: Tensor, mu: Tensor, labels: Tensor, fresh: Tensor, *, label_count: int
-) -> tuple[Tensor, Tensor]:
-    """Return the scores [queries, label_count] and distances [queries] of unadapted queries against unadapted mu."""
+) -> tuple[Tensor, Signs]:
+    """Return the scores [queries, label_count] and the signs of unadapted queries against unadapted mu."""
     templates = adapter.templates(mu, fresh)
     prototypes = prototypes_of(templates, labels, label_count)
     matches = (
         match(adapter, adapter.queries(part), templates, labels, prototypes) for part in queries.split(QUERIES_AT_ONCE)
     )
-    scores, distances = zip(*((found.scores, found.distances) for found in matches), strict=True)
-    return torch.cat(scores), torch.cat(distances)
+    scores, signs = zip(*((found.scores, found.signs) for found in matches), strict=True)
+    return torch.cat(scores), Signs.joined(signs)

@@ -2,16 +2,15 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import normalize
 
-from app.learning.matching.adapter import Adapted, Adapter, Whitening
-from app.learning.matching.confidence import Calibration
+from app.learning.matching.adapter import Adapted, Adapter, Whitening, split_length
+from app.learning.matching.confidence import Calibration, with_defects
 from app.learning.matching.scores import NO_SCORE, Match, Prototypes, match
 from app.learning.matching.search import SKETCH_WIDTH, shortlist, sketch
 
@@ -28,6 +27,7 @@ class Member:
     fresh: bool  # the version's night did not see it
     trained: bool
     has_image: bool
+    change: int = 0  # the number of the change that gave it its label
 
 
 def mu_of(members: Sequence[Member]) -> Tensor:
@@ -46,6 +46,12 @@ class Answer:
     novelty: float
     candidates: list[tuple[str, float]]  # label id and confidence, best first
     neighbors: list[tuple[Member, float]]  # with similarity, nearest first
+    heat: Tensor | None = None  # [cells], from 0 to 1
+
+
+class Inspected(NamedTuple):
+    label_id: str  # the normal label
+    novelty: Tensor  # [queries], by their patches
 
 
 class SupportSet:
@@ -65,6 +71,7 @@ class SupportSet:
         # These have spare rows at the end.
         self._directions, self._lengths, self._labels = torch.empty(0, 0), torch.empty(0), torch.empty(0).long()
         self._sums, self._prototypes, self._counts = torch.empty(0, 0), torch.empty(0, 0), torch.empty(0).long()
+        self._sum_lengths = torch.empty(0)
         self.put(members)
 
     def __len__(self) -> int:
@@ -104,13 +111,21 @@ class SupportSet:
                     for table in (self._directions, self._lengths, self._labels):
                         table[row] = table[len(self._members)]
 
-    def answer(self, mu: Tensor, *, allowed: Collection[str] | None, top_k: int, neighbor_count: int) -> list[Answer]:
+    def answer(
+        self,
+        mu: Tensor,
+        *,
+        allowed: Collection[str] | None,
+        top_k: int,
+        neighbor_count: int,
+        inspected: Inspected | None = None,
+    ) -> list[Answer]:
         """Answer queries [rows, width] among the `allowed` label ids, which must have members."""
         size, label_count, queries = len(self._members), len(self._label_ids), self.adapter.queries(mu)
         is_open = self._counts[:label_count] > 0
         if allowed is not None:
             is_open &= torch.isin(torch.arange(label_count), torch.tensor([self._columns[id] for id in allowed]))
-        prototypes = Prototypes(self._prototypes[:label_count], self._counts[:label_count])
+        prototypes = Prototypes(*(table[:label_count] for table in (self._prototypes, self._sum_lengths, self._counts)))
         typical = (queries.directions @ prototypes.directions.T).where(is_open, NO_SCORE)
         rows = torch.arange(size) if allowed is None else is_open[self._labels[:size]].nonzero()[:, 0]
         top_k = min(top_k, int(is_open.sum()))
@@ -123,7 +138,11 @@ class SupportSet:
                 listed = mu_of([self._members[row] for row in rows.tolist()])
                 own, templates = cast(Whitening, self.adapter).pull_back(own, listed, templates.lengths)
             found = match(self.adapter, own, templates, self._labels[chosen], prototypes, typical[asked])
-            return self._answers(found, rows, top_k, neighbor_count)
+            novelty = self.calibration.novelty(found.signs)
+            if inspected and inspected.label_id in self._columns:
+                column = self._columns[inspected.label_id]
+                novelty = with_defects(novelty, found.scores, column, inspected.novelty[asked])
+            return self._answers(found, novelty, rows, top_k, neighbor_count)
 
         if not self._is_large or len(rows) <= FEWEST_SHORTLISTED:
             return among(rows, slice(None))
@@ -133,12 +152,22 @@ class SupportSet:
             for query in range(len(mu))
         ]
 
-    def _answers(self, found: Match, rows: Tensor, top_k: int, neighbor_count: int) -> list[Answer]:
+    def evidence_for(self, label_ids: Sequence[str]) -> Tensor:
+        """Return the way [labels, width] in which mu moves towards each label, and away from the others."""
+        prototypes = self._prototypes[: len(self._label_ids)]
+        usual = prototypes[self._counts[: len(prototypes)] > 0].mean(dim=0)
+        return self.adapter.towards(prototypes[[self._columns[label_id] for label_id in label_ids]] - usual)
+
+    def departure_from(self, label_id: str, mu: Tensor) -> Tensor:
+        """Return the way [rows, width] in which each query's mu lies off a label."""
+        return self.adapter.towards(self.adapter.queries(mu).directions - self._prototypes[self._columns[label_id]])
+
+    def _answers(self, found: Match, novelty: Tensor, rows: Tensor, top_k: int, neighbor_count: int) -> list[Answer]:
         best, nearest = found.scores.topk(top_k), found.similarities.topk(min(neighbor_count, len(rows)))
         tables = (
-            self.calibration.novelty(found.distances),
+            novelty,
             best.indices,
-            (self.calibration.scale * found.scores).softmax(dim=1).gather(1, best.indices),
+            self.calibration.confidences(found.scores, novelty).gather(1, best.indices),
             rows[nearest.indices],
             nearest.values.clamp(-1, 1),
         )
@@ -157,6 +186,7 @@ class SupportSet:
         self._lengths, self._labels = _with_room(self._lengths, size), _with_room(self._labels, size)
         self._sums = _with_room(self._sums, label_count, width)
         self._prototypes = _with_room(self._prototypes, label_count, width)
+        self._sum_lengths = _with_room(self._sum_lengths, label_count)
         self._counts = _with_room(self._counts, label_count)
 
     def _adapted(self, members: Sequence[Member]) -> Adapted:
@@ -166,7 +196,7 @@ class SupportSet:
         self._counts.index_add_(0, labels, torch.ones_like(labels), alpha=sign)
         self._sums.index_add_(0, labels, directions, alpha=sign)
         touched = labels.unique()
-        self._prototypes[touched] = normalize(self._sums[touched], dim=1)
+        self._prototypes[touched], self._sum_lengths[touched] = split_length(self._sums[touched])
 
 
 def _with_room(table: Tensor, rows: int, *shape: int) -> Tensor:

@@ -19,6 +19,7 @@ SMALLEST_GENERAL_VIEW = 168  # pixels; a backbone that never saw small crops lea
 class Backbone(nn.Module, ABC):
     stride: int  # input sizes are multiples of this
     top_depth: int  # the blocks after this many are the top, which goes on learning when images are erased
+    patch_depths: list[int]  # the patches that inspection compares are the sum of the outputs of these blocks
     parts: list[Part]  # in order of their blocks
     smooths_positions = True  # for small grids; format 1 read the table as it was stored
 
@@ -63,20 +64,27 @@ class Backbone(nn.Module, ABC):
 
     def features(self, hidden: Tensor, *, after: int = 0) -> Tensor:
         """Given the output of the stem, or of `after` blocks, return the parts from there on as [batch, width]."""
-        parts, pooled = [part for part in self.parts if part.block >= after], []
+        return self.features_and_patches(hidden, after=after)[0]
+
+    def features_and_patches(self, hidden: Tensor, *, after: int = 0) -> tuple[Tensor, list[Tensor]]:
+        parts, pooled, patches = [part for part in self.parts if part.block >= after], [], []
         for count in range(after, len(self.blocks) + 1):
             if count > after:
                 hidden = self.blocks[count - 1](hidden)
-            if here := [part for part in parts if part.block == count]:
+            here = [part for part in parts if part.block == count]
+            if here or count in self.patch_depths:
                 tokens = self.tokens(hidden)
                 pooled += [pool(part, *tokens) for part in here]
-        return join(parts, pooled)
+                patches += [tokens[1]] if count in self.patch_depths else []
+        return join(parts, pooled), patches
 
 
 class Transformer(Backbone):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         self.stride, self.top_depth = model.config.patch_size, self._block_at(2 / 3)
+        # Earlier blocks take a surface's grain for a defect, and later ones overlook small defects.
+        self.patch_depths = [self._block_at(3 / 4), self._block_at(5 / 6)]
         self.parts = self.latest_parts()
 
     def _block_at(self, share: float) -> int:
@@ -158,6 +166,7 @@ class ResNet(Backbone):
         super().__init__(model)
         self._stage_ends = list(accumulate(model.config.depths))
         self.stride, self.top_depth = 32, self._stage_ends[-2]
+        self.patch_depths = [self._stage_ends[-2]]
         self.parts = self.latest_parts()
 
     @property

@@ -1,7 +1,7 @@
 """The `pixels` backbone: raw pixels until the first night, then the sleep paper's convolutional VAE."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -14,6 +14,7 @@ DEFAULT_INPUT_SIZE = 32
 LARGEST_INPUT_SIZE = 128
 STRIDE = 8
 RAW_SIZE = 16
+RAW_GRID = 4  # cells a side, as the VAE has at its default size
 
 
 def checked_size(input_size: int | None) -> int:
@@ -27,14 +28,19 @@ def checked_size(input_size: int | None) -> int:
 
 class RawPixels(Network):
     kind = "raw_pixels"
+    cell_masks: Tensor  # [cells, width]
 
     def __init__(self, input_size: int | None) -> None:
         super().__init__()
         self.input_size = checked_size(input_size)
+        steps = torch.arange(RAW_SIZE) * RAW_GRID // RAW_SIZE
+        cells = (steps[:, None] * RAW_GRID + steps).flatten().repeat(3)
+        self.register_buffer("cell_masks", (torch.arange(RAW_GRID**2)[:, None] == cells).float(), persistent=False)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def templates_and_patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """A patch is mu with everything outside its cell set to zero."""
         mu = 2 * nn.functional.adaptive_avg_pool2d(as_floats(images), RAW_SIZE).flatten(1) - 1
-        return torch.stack([mu, torch.zeros_like(mu)], dim=1)
+        return torch.stack([mu, torch.zeros_like(mu)], dim=1), mu[:, None] * self.cell_masks
 
     def renew(self, input_size: int | None) -> None:
         self.input_size = checked_size(input_size or self.input_size)
@@ -87,8 +93,18 @@ class ConvolutionalVae(Network):
             nn.PixelShuffle(2),
         )
 
+    def templates_and_patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """A patch is what one cell of the last convolution adds to mu."""
+        *convolutions, flatten, linear, unflatten = self.encoder
+        hidden = as_floats(images)
+        for layer in convolutions:
+            hidden = layer(hidden)
+        weight = cast(nn.Linear, linear).weight[: self.width].reshape(self.width, hidden.shape[1], -1)
+        patches = (hidden.flatten(2)[:, None] * weight).sum(dim=2).transpose(1, 2)
+        return unflatten(linear(flatten(hidden))), patches
+
     def forward(self, images: Tensor) -> Tensor:
-        return self.encoder(as_floats(images))
+        return self.encoder(as_floats(images))  # training has no use for the patches
 
     def describe(self) -> dict[str, Any]:
         return {"input_size": self.input_size, "width": self.width, "adapter": self.adapter}

@@ -104,8 +104,17 @@ class PretrainedNetwork(Network):
         """Map pixels [batch, 3, size, size] in 0 to 1 to the first block's input."""
         return self.backbone.stem((pixels - self.mean) / self.deviation)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.vae(self.backbone.features(self.stem(as_floats(images))))
+    def templates_and_patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        features, patches = self.backbone.features_and_patches(self.stem(as_floats(images)))
+        return self.vae(features), sum(patches[1:], patches[0])
+
+    @property
+    def patch_offset(self) -> int:
+        """That of the average that is pooled nearest to the patches' block."""
+        parts, depth = self.backbone.parts, self.backbone.patch_depths[0]
+        averages = [index for index, part in enumerate(parts) if part.weighting in ("mean", "centre")]
+        nearest = min(averages, key=lambda index: (abs(parts[index].block - depth), -parts[index].width))
+        return sum(part.width for part in parts[:nearest])
 
     def describe(self) -> dict[str, Any]:
         backbone = self.backbone
