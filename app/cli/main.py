@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from app.admin_key import find_admin_key, key_file
+from app.child import lasting_imports
 from app.cli import day, night
 from app.cli.backup import backup, restore
 from app.cli.client import DataDir, settings_or_exit
@@ -43,7 +44,8 @@ def serve(
 ) -> None:
     """Start the API and its worker."""
     with settings_or_exit(data_dir) as settings, service_log(settings):
-        from app.cli.serve import serve
+        with lasting_imports():
+            from app.cli.serve import serve
 
         serve(settings, host, port, with_worker=not no_worker)
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 
-from app.child import exit_with_parent
+from app.child import exit_with_parent, lasting_imports
 from app.errors import StoreUnavailable
 from app.logs import configure_logging, log_context
 from app.settings import Settings
@@ -29,7 +29,10 @@ def main() -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # so that whatever a library prints is not taken for a reply
     settings, store = Settings(), None
     configure_logging(settings)
-    from worker.process.endings import run_attempt
+    with lasting_imports():
+        import torch._dynamo  # noqa: F401  torch would import it later, for its optimisers and for compiling
+
+        from worker.process.endings import run_attempt
 
     while True:
         night_id, number = json.loads(orders.get())
