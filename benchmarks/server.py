@@ -125,9 +125,11 @@ class Server:
 
 
 @contextmanager
-def running(*options: str, folder: Path | None = None, **environment: str) -> Iterator[Server]:
+def running(
+    *options: str, folder: Path | None = None, kind: type[Server] = Server, **environment: str
+) -> Iterator[Server]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        server = Server(folder or Path(scratch), **environment)
+        server = kind(folder or Path(scratch), **environment)
         with server.http:
             server.start(*options)
             try:
@@ -158,7 +160,7 @@ class Classifier:
 
     def settled(self, samples: Sequence[Sample], **query: Any) -> list[dict[str, Any]]:
         """Predict once the day's refit is over."""
-        time.sleep(REFIT_SECONDS)
+        self.server.call("GET", f"{self.path}/insight")  # returns once the adapter is fitted
         return self.predict(samples, **query)
 
     def guesses(self, samples: Sequence[Sample]) -> list[str]:
@@ -176,7 +178,7 @@ class Classifier:
         while (night := self.server.call("GET", f"/admin/nights/{night_id}"))["state"] in ("queued", "running"):
             if time.monotonic() > deadline:
                 raise TimeoutError(f"The night did not end: {night}")
-            time.sleep(0.2)
+            time.sleep(0.1)
         return night
 
     def night(self, **request: object) -> dict[str, Any]:

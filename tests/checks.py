@@ -24,6 +24,7 @@ PIXELS = {"NIGHTSCHOOL_BACKBONE": "pixels", "NIGHTSCHOOL_DEVICE": "cpu"}
 QUICK = {"gate": False, "options": {"initial_steps": 10, "steps": 10}}
 SLOW = {"gate": False, "options": {"initial_steps": 80, "steps": 80}}
 ONE_STEP = {"gate": False, "options": {"initial_steps": 1, "steps": 1}}
+SMALL = {"input_size": 16}  # on pixels, a step of training then takes a third as long
 DINO = {"backbone": "facebook/dinov2-small", "input_size": 56}
 
 

@@ -1,3 +1,6 @@
+import json
+import os
+import shutil
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -6,6 +9,11 @@ from hypothesis import settings
 
 from benchmarks.server import running
 from tests.pictures import shapes
+
+SHALLOW_BLOCKS = 3  # the fewest that leave SWRL a trunk and a top, with parts pooled at three depths
+
+# Tests run side by side, so a second thread would only wait for a core. torch reads this when it is imported.
+os.environ["OMP_NUM_THREADS"] = os.environ["NIGHTSCHOOL_THREADS"] = "1"
 
 pytest.register_assert_rewrite("tests.checks")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -25,7 +33,8 @@ def pytest_collection_modifyitems(config, items):
         return "cluster" not in item.fixturenames and is_fault == config.getoption("--faults")
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
-    items[:] = filter(is_wanted, items)
+    # The shared server's tests come together, since its night's process ends when idle and takes seconds to start.
+    items[:] = sorted(filter(is_wanted, items), key=lambda item: "server" not in item.fixturenames)
 
 
 @pytest.fixture(scope="session")
@@ -82,6 +91,26 @@ def server(shared_server):
 
 @pytest.fixture
 def taught(server):
-    classifier = server.create()
+    classifier = server.create(input_size=16)
     classifier.teach(shapes(12))
     return classifier
+
+
+@pytest.fixture(scope="session")
+def shallow_dino(tmp_path_factory):
+    """A classifier's settings for the default backbone's first blocks. Training and compiling cost by the block."""
+    from safetensors.numpy import load_file, save_file
+
+    from app.encoding.hub import download
+    from app.settings import DEFAULT_BACKBONE
+
+    whole, folder = download(DEFAULT_BACKBONE), tmp_path_factory.mktemp("shallow_dino")
+    config = json.loads((whole / "config.json").read_text())
+    dropped = tuple(f"encoder.layer.{block}." for block in range(SHALLOW_BLOCKS, config["num_hidden_layers"]))
+    weights = {
+        name: value for name, value in load_file(whole / "model.safetensors").items() if not name.startswith(dropped)
+    }
+    save_file(weights, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": SHALLOW_BLOCKS}))
+    shutil.copy(whole / "preprocessor_config.json", folder)
+    return {"backbone": str(folder), "input_size": 56}

@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw
 from benchmarks.image_sets import Sample
 
 SHAPES = ("ring", "box", "cross")
+COLOURS = ("red", "lime", "blue", "yellow")
 
 
 def saved(image, format="PNG", **options):
@@ -16,13 +17,11 @@ def saved(image, format="PNG", **options):
     return buffer.getvalue()
 
 
-def drawing(shape, seed, clutter=0):
+def drawing(shape, seed):
     """Colour, place and size vary and say nothing of the label, so raw pixels tell the shapes apart poorly."""
     chance = random.Random(f"{shape}{seed}")
     image = Image.new("RGB", (64, 64), tuple(chance.randrange(90) for _ in range(3)))
     pen, ink = ImageDraw.Draw(image), tuple(chance.randrange(150, 256) for _ in range(3))
-    for _ in range(clutter):
-        pen.line([chance.randrange(64) for _ in range(4)], ink, 4)
     radius = chance.randrange(13, 22)
     x, y = (chance.randrange(radius + 2, 62 - radius) for _ in range(2))
     left, top, right, bottom = box = (x - radius, y - radius, x + radius, y + radius)
@@ -38,10 +37,8 @@ def drawing(shape, seed, clutter=0):
     return image
 
 
-def shapes(count, *, start=0, labels=SHAPES, clutter=0):
-    return [
-        Sample(shape, saved(drawing(shape, seed, clutter))) for seed in range(start, start + count) for shape in labels
-    ]
+def shapes(count, *, start=0, labels=SHAPES):
+    return [Sample(shape, saved(drawing(shape, seed))) for seed in range(start, start + count) for shape in labels]
 
 
 def letters(labels, count, *, start=0):
@@ -54,3 +51,31 @@ def letters(labels, count, *, start=0):
         return Sample(label, saved(image.rotate(chance.uniform(-15, 15), Image.Resampling.BILINEAR)))
 
     return [letter(label, seed) for seed in range(start, start + count) for label in labels]
+
+
+def tinted(count, *, start=0, labels=SHAPES):
+    """Shapes under a colour for each label, which even an untrained network tells apart."""
+
+    def picture(colour, shape, seed):
+        return saved(Image.blend(drawing(shape, seed), Image.new("RGB", (64, 64), colour), 0.7))
+
+    coloured = list(zip(labels, COLOURS, strict=False))
+    return [
+        Sample(label, picture(colour, label, seed))
+        for seed in range(start, start + count)
+        for label, colour in coloured
+    ]
+
+
+def dots(labels, count, *, start=0, each=1):
+    """Small dots in the label's colour, on blotches of every colour. A network must learn to look past the blotches."""
+
+    def picture(colour, seed):
+        chance = random.Random(f"{colour}{seed}")
+        image = Image.frombytes("RGB", (4, 4), chance.randbytes(48)).resize((56, 56), Image.Resampling.BICUBIC)
+        for _ in range(each):
+            left, top = chance.randrange(12, 40), chance.randrange(12, 40)
+            ImageDraw.Draw(image).ellipse((left, top, left + 6, top + 6), colour)
+        return Sample(colour, saved(image))
+
+    return [picture(colour, seed) for seed in range(start, start + count) for colour in labels]

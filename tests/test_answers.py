@@ -11,7 +11,7 @@ from PIL import Image
 
 from benchmarks.image_sets import Sample
 from tests.checks import DINO, QUICK, assert_known, assert_problem, image_files, summary
-from tests.pictures import drawing, letters, saved, shapes
+from tests.pictures import drawing, letters, saved, shapes, tinted
 
 pytestmark = pytest.mark.any_store
 
@@ -121,13 +121,13 @@ def test_insight_finds_wrong_labels_confusions_thin_labels_and_twins(server):
     assert found["twins"] == [{"label_id": labels["Ring"]["id"], "label": "Ring", "merge_into": "ring"}]
 
 
-def test_the_review_queue_puts_doubt_first_skips_look_alikes_and_labels_in_bulk(server):
-    classifier = server.create(**DINO)
+def test_the_review_queue_puts_doubt_first_skips_look_alikes_and_labels_in_bulk(server, shallow_dino):
+    classifier = server.create(**shallow_dino)
     path = f"{classifier.path}/review"
-    easy = classifier.teach(shapes(2, start=50), labelled=False)
+    easy = classifier.teach(tinted(2, start=50), labelled=False)
     assert [item["suggested_label"] for item in server.call("GET", path)["items"]] == [None] * 6
     classifier.teach(
-        shapes(8) + [s._replace(label=f"twin {n % 2}") for n, s in enumerate(shapes(16, labels=["triangle"]))]
+        tinted(8) + [s._replace(label=f"twin {n % 2}") for n, s in enumerate(shapes(16, labels=["triangle"]))]
     )
     burst = [Sample("", saved(drawing("triangle", 99), compress_level=level)) for level in (0, 1, 9)]
     hard = [answer["sample_id"] for answer in classifier.predict(burst, capture=True)]
@@ -141,7 +141,7 @@ def test_the_review_queue_puts_doubt_first_skips_look_alikes_and_labels_in_bulk(
     missing = {"samples": [*decisions, {"sample_id": "gone", "label": "a"}]}
     assert_problem(server.http.post(f"/v1{path}", json=missing), 404, "gone")
     assert server.call("POST", path, json={"samples": decisions}) == {"count": 6}
-    assert_known(classifier, easy, shapes(2, start=50))
+    assert_known(classifier, easy, tinted(2, start=50))
     assert server.call("GET", path)["waiting"] == 3
 
 

@@ -6,8 +6,9 @@ from app.operations import backup
 from app.operations.samples import Filter, delete_matching
 from app.settings import Settings
 from app.store.blobs import CLASSIFIERS
-from benchmarks.server import Classifier, running
-from tests.checks import PIXELS, QUICK, file_names, in_process, nightschool, teach_in
+from benchmarks.server import Classifier
+from tests.checks import PIXELS, QUICK, SMALL, file_names, in_process, nightschool, teach_in
+from tests.forks import forked
 from tests.pictures import shapes
 
 pytestmark = pytest.mark.any_store
@@ -16,8 +17,8 @@ ONE_MACHINE = {"NIGHTSCHOOL_DATABASE_URL": "", "NIGHTSCHOOL_STORAGE_URL": ""}
 
 def test_a_backup_of_a_running_server_answers_equally_once_restored(tmp_path):
     """With `--cluster` it goes from SQLite into PostgreSQL and S3, and is backed up again from there."""
-    with running(**PIXELS, **ONE_MACHINE) as first:
-        classifier = first.create()
+    with forked(**PIXELS, **ONE_MACHINE) as first:
+        classifier = first.create(**SMALL)
         classifier.teach(shapes(8))
         classifier.night(**QUICK)
         classifier.teach(shapes(2, start=20))
@@ -26,13 +27,12 @@ def test_a_backup_of_a_running_server_answers_equally_once_restored(tmp_path):
         listed = [first.items(path) for path in paths]
         done = nightschool("backup", tmp_path / "backup", "--data-dir", first.data_dir, **ONE_MACHINE)
         assert (done.returncode, done.stdout) == (0, "Backed up 1 classifiers with 30 samples.\n"), done.stderr
-        first.call("GET", f"{classifier.path}/insight")  # returns once the adapter is fitted
-        answers = classifier.predict(shapes(2, start=50))
+        answers = classifier.settled(shapes(2, start=50))
 
     assert nightschool("restore", tmp_path / "backup", "--data-dir", tmp_path / "data").returncode == 0
     again = nightschool("restore", tmp_path / "backup", "--data-dir", tmp_path / "data")
     assert (again.returncode, "has classifiers or keys already" in again.stderr) == (1, True)
-    with running("--no-worker", folder=tmp_path, **PIXELS) as second:
+    with forked("--no-worker", folder=tmp_path, **PIXELS) as second:
         second.http.headers["Authorization"] = f"Bearer {key}"
         assert [second.items(path) for path in paths] == listed
         for answer, then in zip(Classifier(second, classifier.name).predict(shapes(2, start=50)), answers, strict=True):

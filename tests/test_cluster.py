@@ -11,8 +11,9 @@ from app.errors import NightschoolError
 from app.settings import Settings
 from app.store.database import Store
 from benchmarks.processes import descendants
-from benchmarks.server import Classifier, running, wait_for
-from tests.checks import PIXELS, QUICK, SLOW, assert_known, assert_problem, nightschool, wait_until_training
+from benchmarks.server import Classifier, wait_for
+from tests.checks import PIXELS, QUICK, SLOW, SMALL, assert_known, assert_problem, nightschool, wait_until_training
+from tests.forks import forked
 from tests.pictures import shapes
 from tests.relay import Relay
 
@@ -22,10 +23,10 @@ SETTINGS = PIXELS | {"NIGHTSCHOOL_ADMIN_KEY": "the-same-on-both", "NIGHTSCHOOL_W
 @pytest.fixture
 def replicas(cluster):
     with ExitStack() as stack:
-        servers = [stack.enter_context(running("--no-worker", **SETTINGS)) for _ in range(2)]
+        servers = [stack.enter_context(forked("--no-worker", **SETTINGS)) for _ in range(2)]
         for server in servers:
             server.start_worker()
-        first = servers[0].create()
+        first = servers[0].create(**SMALL)
         yield first, Classifier(servers[1], first.name)
         for server in servers:
             assert cluster.postgres.password not in (log := server.log.read_text())
@@ -105,7 +106,7 @@ def test_s3_with_wrong_or_no_credentials_is_named(cluster, tmp_path, monkeypatch
 
 def test_without_s3_teaching_is_refused_and_predictions_go_on(cluster):
     relay = Relay(cluster.s3.environment["AWS_ENDPOINT_URL"])
-    with closing(relay), running("--no-worker", **PIXELS, AWS_ENDPOINT_URL=relay.url) as server:
+    with closing(relay), forked("--no-worker", **PIXELS, AWS_ENDPOINT_URL=relay.url) as server:
         classifier, new = server.create(), shapes(1, start=50)
         ids = classifier.teach(shapes(2))
         relay.is_open = False

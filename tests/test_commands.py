@@ -7,9 +7,10 @@ import pytest
 from typer.testing import CliRunner
 
 from app.cli.main import cli
-from benchmarks.server import Classifier, running
-from tests.checks import QUICK
-from tests.pictures import shapes
+from benchmarks.server import Classifier
+from tests.checks import QUICK, SMALL
+from tests.forks import forked
+from tests.pictures import shapes, tinted
 
 
 @pytest.fixture
@@ -81,7 +82,7 @@ def test_errors_name_their_cause_once(run, server, taught, tmp_path):
 
 def test_commands_find_a_made_key_from_any_folder_but_keep_it_on_this_machine(run, tmp_path):
     home = {"XDG_CONFIG_HOME": str(tmp_path / "config")}
-    with running("--no-worker", NIGHTSCHOOL_ADMIN_KEY="", NIGHTSCHOOL_BACKBONE="pixels", **home) as own:
+    with forked("--no-worker", NIGHTSCHOOL_ADMIN_KEY="", NIGHTSCHOOL_BACKBONE="pixels", **home) as own:
         keyless = home | {"NIGHTSCHOOL_KEY": "", "NIGHTSCHOOL_URL": str(own.http.base_url)}
         assert run("classifiers", "--json", **keyless) == []
         elsewhere = {"NIGHTSCHOOL_URL": f"http://127.0.0.2:{own.port}", "NIGHTSCHOOL_DATA_DIR": str(own.data_dir)}
@@ -132,7 +133,9 @@ def test_an_export_teaches_the_same_labels_back_as_folders_a_zip_or_its_table(ru
         assert contents(copy, fields) == contents(source, fields)
 
 
-def test_nights_versions_and_rollback(run, server, taught):
+def test_nights_versions_and_rollback(run, server):
+    taught = server.create(**SMALL)
+    taught.teach(tinted(12))  # so that the rebuild passes the gate, however few steps fit in its time
     assert "Skipped" in run("sleep", server.create().name, code=3)
     taught.start_night(**QUICK)
     assert "Promoted, version 1" in run("sleep", taught.name)

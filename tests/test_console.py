@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.server import Classifier
 from tests.checks import QUICK, summary
-from tests.pictures import shapes
+from tests.pictures import SHAPES, shapes, tinted
 
 MARKUP = "<img src=x onerror=alert(1)>'\"&"
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -192,8 +192,9 @@ def test_reviewing_by_keyboard_and_in_bulk(page, server, taught):
     assert counts(taught)[suggestion] == before[suggestion] + 1
 
 
-def test_a_night_its_report_approval_rollback_and_schedule(page, server, taught):
-    taught.teach([sample._replace(label=MARKUP) for sample in shapes(12, labels=["triangle"])])
+def test_a_night_its_report_approval_rollback_and_schedule(page, server):
+    taught = server.create()
+    taught.teach(tinted(12, labels=[*SHAPES, MARKUP]))  # so that the rebuild passes the gate after a few steps
     server.call("PATCH", taught.path, json={"promote": "manual"})
     sign_in(page, server, f"/#/c/{taught.name}/nights")
     click(page, "Sleep now")

@@ -9,8 +9,9 @@ import pytest
 from PIL import Image
 
 from benchmarks.image_sets import Sample
-from benchmarks.server import Classifier, running
+from benchmarks.server import Classifier
 from tests.checks import DINO, assert_known, assert_problem, image_files, nearest, summary
+from tests.forks import forked
 from tests.pictures import saved, shapes
 
 pytestmark = pytest.mark.any_store
@@ -169,7 +170,7 @@ def test_an_admin_creates_a_classifier_by_teaching_and_deletes_it_whole(server):
 def test_limits_and_the_cap_on_captures():
     limits = {"MAX_REQUEST_MEGABYTES": "0.5", "MAX_IMAGE_MEGABYTES": "0.1", "MAX_IMAGE_MEGAPIXELS": "1"}
     settings = limits | {"MAX_CAPTURES": "2", "BACKBONE": "pixels"}
-    with running("--no-worker", **{f"NIGHTSCHOOL_{name}": value for name, value in settings.items()}) as server:
+    with forked("--no-worker", **{f"NIGHTSCHOOL_{name}": value for name, value in settings.items()}) as server:
         classifier = server.create()
         assert_problem(post(classifier, "samples", content=bytes(200_000)), 413, "0.1 MB")
         assert_problem(post(classifier, "samples", content=saved(Image.new("1", (1001, 1000)))), 413, "megapixels")

@@ -14,8 +14,9 @@ from app.settings import Settings
 from app.store.database import Store
 from app.store.jobs import hand_out_nights
 from app.store.tables import NightState, classifiers, nights
-from benchmarks.server import running, wait_for
+from benchmarks.server import wait_for
 from tests.checks import PIXELS, QUICK, assert_known, assert_problem, in_process, teach_in
+from tests.forks import forked
 from tests.pictures import shapes
 from tests.stores import Postgres
 from worker.process.cluster import take_nights
@@ -112,7 +113,7 @@ def test_a_read_only_database_is_named_and_left_for_the_host_that_takes_writes(p
         hosts = f"host=127.0.0.1:{standby.port}&host=127.0.0.1:{postgres.port}"
         url = f"postgresql://postgres:{postgres.password}@/{database}?{hosts}"
         with (
-            running(**PIXELS, NIGHTSCHOOL_WORKER_TIMEOUT_SECONDS="6", NIGHTSCHOOL_DATABASE_URL=url) as server,
+            forked(**PIXELS, NIGHTSCHOOL_WORKER_TIMEOUT_SECONDS="6", NIGHTSCHOOL_DATABASE_URL=url) as server,
             closing(Store(Settings(data_dir=tmp_path, database_url=url))) as store,
         ):
             classifier, new = server.create(), shapes(1, start=50)

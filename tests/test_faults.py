@@ -1,6 +1,5 @@
 """Kills, a full disk, a lack of memory and damaged files."""
 
-import multiprocessing
 import os
 import resource
 import signal
@@ -14,8 +13,9 @@ from app.store.blobs import CLASSIFIERS
 from app.store.database import Store
 from benchmarks import faults
 from benchmarks.processes import descendants
-from benchmarks.server import running, wait_for
+from benchmarks.server import wait_for
 from tests.checks import PIXELS, QUICK, SLOW, assert_known, assert_problem, file_names, summary, wait_until_training
+from tests.forks import FORKS, forked
 from tests.pictures import shapes
 from worker.night import run as night_module
 from worker.night.attempt import Attempt
@@ -58,14 +58,12 @@ def run_until_step(settings, night_id, last_step):
 
 @pytest.mark.any_store
 def test_a_kill_at_each_step_of_publishing_leaves_one_whole_version():
-    processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload([__name__, "openvino", "torch._dynamo"])
-    with running("--no-worker", **PIXELS) as server, closing(server.open_store()) as store:
+    with forked("--no-worker", **PIXELS) as server, closing(server.open_store()) as store:
         outcomes = []
         for step in count():
             classifier = server.create(keep_images=False, input_size=16)
             ids, night_id = classifier.teach(shapes(7)), classifier.start_night(**QUICK)
-            night = processes.Process(target=run_until_step, args=(server.settings, night_id, step))
+            night = FORKS.Process(target=run_until_step, args=(server.settings, night_id, step))
             night.start()
             night.join()
             server.http.delete(f"/v1/admin/nights/{night_id}")
@@ -100,7 +98,7 @@ def test_a_full_disk_refuses_writes_goes_on_answering_and_recovers(small_disk):
                 continue
         os.truncate(small_disk / "filler", (small_disk / "filler").stat().st_size - spare_bytes)
 
-    with running(folder=small_disk.parent, **PIXELS) as server:
+    with forked(folder=small_disk.parent, **PIXELS) as server:
         classifier = server.create()
         ids, new = classifier.teach(shapes(8)), shapes(1, start=20)
         for spare_bytes in (0, 4096):  # no room for the image, and then none for its row
@@ -136,7 +134,7 @@ def test_a_damaged_version_gives_way_to_the_last_good_one_and_nights_go_on(tmp_p
         store.blobs.files.put({key: b"rot"})
         store.blobs.local_folder(key).write_bytes(b"rot")
 
-    with running(folder=tmp_path, **PIXELS) as server, closing(server.open_store()) as store:
+    with forked(folder=tmp_path, **PIXELS) as server, closing(server.open_store()) as store:
         classifier = server.create()
         ids = classifier.teach(shapes(8))
         classifier.night(**QUICK)

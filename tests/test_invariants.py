@@ -1,11 +1,14 @@
 """The first eight invariants in docs/architecture.md, in order, against real processes."""
 
+import os
 import re
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
 from itertools import count
+from pathlib import Path
 
 import httpx
 import pytest
@@ -13,6 +16,7 @@ import sqlalchemy as sa
 import torch
 
 from app.encoding.decoding.decode import Upload
+from app.operations.classifiers import Choices, create_classifier
 from app.operations.predict import predict
 from app.operations.submissions import submit
 from app.operations.teach import teach
@@ -28,14 +32,17 @@ from tests.checks import (
     PIXELS,
     QUICK,
     SLOW,
+    SMALL,
     assert_known,
     assert_problem,
     file_names,
+    in_process,
     nearest,
     summary,
     wait_for,
     wait_until_training,
 )
+from tests.forks import forked
 from tests.pictures import shapes
 from worker.night import run as night_module
 from worker.night.attempt import Attempt, Superseded
@@ -46,7 +53,7 @@ from worker.process.endings import run_attempt
 
 @pytest.mark.any_store
 def test_1_acknowledged_samples_survive_a_kill():
-    with running("--no-worker", **PIXELS) as server, ThreadPoolExecutor(1) as pool:
+    with forked("--no-worker", **PIXELS) as server, ThreadPoolExecutor(1) as pool:
         classifier, acknowledged = server.create(), {}
 
         def teach_until_killed():
@@ -79,7 +86,7 @@ def test_1_the_image_is_synced_before_its_row_is_written(tmp_path, monkeypatch):
 
 @pytest.mark.any_store
 def test_2_the_next_request_sees_a_write_even_in_another_process(server, taught):
-    with running("--no-worker", folder=server.data_dir.parent, **PIXELS) as second:
+    with forked("--no-worker", folder=server.data_dir.parent, **PIXELS) as second:
         other = Classifier(second, taught.name)
         other.predict(shapes(1))
         for sample in shapes(3, start=100):
@@ -148,7 +155,7 @@ def test_4_requests_are_answered_while_a_version_is_loading(server, taught):
 
 @pytest.mark.any_store
 def test_5_changes_during_a_night_are_right_after_the_swap_and_a_rollback(server):
-    classifier, old, new = server.create(), shapes(12), shapes(2, start=50)
+    classifier, old, new = server.create(**SMALL), shapes(12), shapes(2, start=50)
     old_ids = classifier.teach(old)
     night_id = classifier.start_night(**SLOW)
     wait_until_training(classifier, night_id)
@@ -165,8 +172,8 @@ def test_5_changes_during_a_night_are_right_after_the_swap_and_a_rollback(server
 
 
 def test_6_a_killed_night_runs_again_and_promotes_once():
-    with running(**PIXELS) as server:
-        classifier = server.create()
+    with forked(**PIXELS) as server:
+        classifier = server.create(**SMALL)
         ids = classifier.teach(shapes(12))
         night_id = classifier.start_night(**SLOW)
         wait_until_training(classifier, night_id)
@@ -183,8 +190,8 @@ def test_6_a_killed_night_runs_again_and_promotes_once():
 
 @pytest.mark.any_store
 def test_6_a_night_that_fails_or_runs_twice_promotes_at_most_once(monkeypatch):
-    with running("--no-worker", **PIXELS) as server, closing(server.open_store()) as store:
-        classifier, settings = server.create(), Settings(data_dir=server.data_dir, device="cpu")
+    with forked("--no-worker", **PIXELS) as server, closing(server.open_store()) as store:
+        classifier, settings = server.create(**SMALL), Settings(data_dir=server.data_dir, device="cpu")
         ids, run = classifier.teach(shapes(12)), partial(run_attempt, store, settings)
 
         for step in ("train", "write_candidate", "write_templates", "conclude"):
@@ -219,14 +226,15 @@ def test_6_a_night_that_fails_or_runs_twice_promotes_at_most_once(monkeypatch):
         assert re.search("out of memory.*last of 3 attempts", classifier.finish_night(night_id)["reason"])
 
 
-def test_7_an_answer_depends_neither_on_its_company_nor_on_a_restart():
-    with running("--no-worker", **PIXELS) as server:
-        classifier, probes = server.create(**DINO), shapes(4, start=100)
+def test_7_an_answer_depends_neither_on_its_company_nor_on_a_restart(shallow_dino):
+    settings = PIXELS | {"NIGHTSCHOOL_THREADS": "2"}  # so that an image gets more threads alone than in company
+    with forked("--no-worker", **settings) as server:
+        classifier, probes = server.create(**shallow_dino), shapes(4, start=100)
         ids = [classifier.teach([sample])[0] for sample in shapes(8)]
         server.call("DELETE", f"{classifier.path}/samples/{ids[3]}")
         server.call("PATCH", f"{classifier.path}/samples/{ids[4]}", json={"label": "ring"})
         with (
-            running("--no-worker", folder=server.data_dir.parent, **PIXELS) as restarted,
+            forked("--no-worker", folder=server.data_dir.parent, **settings) as restarted,
             ThreadPoolExecutor(6) as pool,
         ):
             alone = [a for [a] in pool.map(Classifier(restarted, classifier.name).predict, [[p] for p in probes])]
@@ -263,17 +271,19 @@ open(os.environ["CONNECTIONS"], "a").write("watching\\n")
 """
 
 
-def test_8_with_the_weights_in_place_no_process_contacts_any_host(tmp_path):
-    with running("--no-worker", folder=tmp_path, **PIXELS) as first:
-        name = first.create(**DINO).name
+def test_8_with_the_weights_in_place_no_process_contacts_any_host(tmp_path, shallow_dino, monkeypatch):
+    monkeypatch.setattr("app.encoding.bases.download", lambda _: Path(shallow_dino["backbone"]))
+    with in_process(tmp_path / "data") as service:  # the backbone has its name on the hub, which a server could ask for
+        create_classifier(service, "shapes", Choices(**DINO))
     (tmp_path / "sitecustomize.py").write_text(WATCH_CONNECTIONS)
     watched = {
-        "PYTHONPATH": str(tmp_path),
+        "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path]),
         "CONNECTIONS": str(tmp_path / "connections"),
         "HOME": str(tmp_path / "home"),
     }
     with running(folder=tmp_path, **PIXELS, **watched) as server:
-        classifier = Classifier(server, name)
+        classifier = Classifier(server, "shapes")
+        server.call("DELETE", f"/admin{classifier.path}/schedule")
         classifier.teach(shapes(4))
         assert classifier.night(gate=False, options={"effort": 0.05})["state"] == "promoted"
         assert classifier.predict(shapes(1))[0]["version"] == 1

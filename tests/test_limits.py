@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from app.api.admission import Supply
 from app.api.upload import count_json_values
 from benchmarks.processes import peak_megabytes
-from benchmarks.server import running, wait_for
+from benchmarks.server import wait_for
 from tests.checks import PIXELS, assert_problem, key_headers
+from tests.forks import forked
 from tests.pictures import shapes
 
 IMAGE = shapes(1)[0].image
@@ -24,7 +25,7 @@ JSON_VALUES = st.recursive(st.none() | st.text(), lambda inner: st.lists(inner) 
 @pytest.fixture(scope="module")
 def impatient():
     limits = {"MAX_OPEN_REQUESTS": "4", "BODY_TIMEOUT_SECONDS": "5"}
-    with running("--no-worker", **PIXELS, **{f"NIGHTSCHOOL_{name}": value for name, value in limits.items()}) as server:
+    with forked("--no-worker", **PIXELS, **{f"NIGHTSCHOOL_{name}": value for name, value in limits.items()}) as server:
         classifier = server.create()
         classifier.teach(shapes(1))
         yield classifier

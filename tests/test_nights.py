@@ -8,11 +8,9 @@ import pytest
 import transformers
 
 from app.store.tables import now, schedules
-from benchmarks.server import running
 from tests.checks import (
-    DINO,
     QUICK,
-    SLOW,
+    SMALL,
     assert_known,
     assert_problem,
     image_files,
@@ -20,7 +18,11 @@ from tests.checks import (
     wait_for,
     wait_until_training,
 )
-from tests.pictures import letters, shapes
+from tests.forks import forked
+from tests.pictures import COLOURS, dots, letters, shapes, tinted
+
+# Rebuilding an image of 16 px weighs a quarter of what it does at 32, so the other two losses shrink to match.
+SMALL_WEIGHTS = {"kl_weight": 0.05, "contrastive_weight": 50}
 
 
 def versions(classifier):
@@ -29,24 +31,39 @@ def versions(classifier):
     ]
 
 
-def test_sleep_improves_a_pretrained_backbone_and_the_gate_stops_a_useless_night(server):
-    classifier, test = server.create(backbone="facebook/dinov2-small", input_size=28), shapes(60, start=500, clutter=12)
-    classifier.teach(shapes(80, clutter=12))
+def test_sleep_improves_a_pretrained_backbone_and_the_gate_stops_a_useless_night(server, shallow_dino):
+    classifier, test = server.create(**shallow_dino | {"input_size": 28}), dots(COLOURS, 100, start=500)
+    classifier.teach(dots(COLOURS, 200))
     before = classifier.accuracy(test)
     idle = classifier.night(options={"effort": 0.02, "learning_rate": 0})
     assert (idle["state"], idle["version"], summary(classifier)["version"]) == ("rejected", 1, 0)
-    night = classifier.night(options={"epochs": 10, "learning_rate": 1e-4})
+    night = classifier.night(options={"epochs": 8, "learning_rate": 1e-4, "blend": 1})
     assert (night["state"], night["version"], night["progress"]) == ("promoted", 2, 1), night["reason"]
     assert night["report"]["device"] == "cpu"
-    assert classifier.accuracy(test) > before + 5
+    assert classifier.accuracy(test) > before + 10
     classifier.activate(1)
     assert classifier.predict(test[:1])[0]["version"] == 1
 
 
+def test_swrl_learns_new_labels_on_a_pretrained_backbone_well_enough_for_the_gate(server, shallow_dino):
+    """It matches by plain kNN, since the day's adapter would learn much of this and hide the night's part."""
+    classifier = server.create(**shallow_dino | {"input_size": 28}, keep_images=False, k=1)
+    old, test = letters("OX", 12), dots(COLOURS[:3], 50, start=500, each=2)
+    classifier.teach(old)
+    classifier.night(gate=False, options={"effort": 0.02, "ripple_steps": 5})
+    assert summary(classifier)["images_held"] == 0
+    classifier.teach(dots(COLOURS[:3], 100, each=2))
+    before = classifier.accuracy(test)
+    night = classifier.night(options={"epochs": 12, "top_learning_rate": 3e-4, "ripple_steps": 5})
+    assert (night["state"], night["report"]["method"]) == ("promoted", "swrl"), night["reason"]
+    assert classifier.accuracy(test) > before + 15
+    assert classifier.guesses(old) == [sample.label for sample in old]
+
+
 def test_pixels_learn_two_days_without_keeping_an_image(server):
-    classifier, first, second = server.create(keep_images=False), letters("OXT", 30), letters("L", 30)
+    classifier, first, second = server.create(**SMALL, keep_images=False), letters("OXT", 30), letters("L", 30)
     ids = classifier.teach(first) + classifier.teach(letters("OXT", 20, start=100), labelled=False)
-    options = {"initial_steps": 150, "steps": 250}
+    options = SMALL_WEIGHTS | {"initial_steps": 500, "steps": 200}
     assert classifier.night(gate=False, options=options)["state"] == "promoted"
     assert summary(classifier)["images_held"] == 0
     wait_for(lambda: not image_files(server) & set(ids))  # files go after the commit
@@ -74,17 +91,19 @@ def test_pixels_learn_two_days_without_keeping_an_image(server):
 
 @pytest.mark.parametrize("method", ["sleep", "swrl"])
 def test_each_method_learns_new_labels_of_pixels_well_enough_for_the_gate(server, method):
-    classifier, test = server.create(input_size=16), letters("EFHP", 25, start=500)
-    classifier.teach(letters("OX", 15))
-    classifier.night(method=method, options={"initial_steps": 100, "steps": 50})
-    classifier.teach(letters("EFHP", 30))
+    classifier, test = server.create(**SMALL), letters("EFHP", 25, start=500)
+    classifier.teach(
+        tinted(15, labels=["ring", "box"])
+    )  # so unlike letters that the first night cannot help with those
+    classifier.night(method=method, gate=False, options={"initial_steps": 50, "steps": 30})
+    classifier.teach(letters("EFHP", 50))
     before, night = classifier.accuracy(test), classifier.night(method=method, options={"steps": 400})
     assert night["state"] == "promoted", night["reason"]
     assert classifier.accuracy(test) > before + 10
 
 
 def test_the_gate_rejects_a_night_whose_dreams_lost_their_labels(server):
-    classifier = server.create(keep_images=False)
+    classifier = server.create(**SMALL, keep_images=False)
     classifier.teach(shapes(15))
     classifier.night(**QUICK)
     classifier.teach(shapes(30, labels=["triangle", "ring"], start=50))
@@ -93,8 +112,8 @@ def test_the_gate_rejects_a_night_whose_dreams_lost_their_labels(server):
     assert "dreams of erased images" in night["reason"]
 
 
-def test_without_old_images_sleep_leaves_the_backbone_alone_and_old_templates_stay_true(server):
-    classifier, first = server.create(**DINO, keep_images=False), shapes(5)
+def test_without_old_images_sleep_leaves_the_backbone_alone_and_old_templates_stay_true(server, shallow_dino):
+    classifier, first = server.create(**shallow_dino, keep_images=False), shapes(5)
     ids = classifier.teach(first)
     assert (
         classifier.night(method="sleep", gate=False, options={"effort": 0.1})["report"]["training"]["plastic_blocks"]
@@ -111,7 +130,7 @@ def test_without_old_images_sleep_leaves_the_backbone_alone_and_old_templates_st
 def test_the_papers_recipe_runs_and_a_seed_repeats_it(server):
     answers = []
     for seed in (1, 1, 2):
-        classifier = server.create()
+        classifier = server.create(**SMALL)
         classifier.teach(shapes(10, start=100), labelled=False)
         classifier.night(recipe="paper", seed=seed, **QUICK)
         classifier.teach(shapes(4))
@@ -136,7 +155,9 @@ def test_the_papers_recipe_runs_and_a_seed_repeats_it(server):
     ],
     ids=["vit", "resnet"],
 )
-def test_another_backbone_is_a_rebuild_while_the_old_version_serves(server, taught, model, tmp_path):
+def test_another_backbone_is_a_rebuild_while_the_old_version_serves(server, model, tmp_path):
+    taught = server.create()
+    taught.teach(shapes(12))
     model().save_pretrained(tmp_path)
     assert_problem(server.http.patch(f"/v1{taught.path}", json={"backbone": str(tmp_path)}), 422, "preprocessor_config")
     (tmp_path / "preprocessor_config.json").write_text("{")
@@ -153,7 +174,7 @@ def test_another_backbone_is_a_rebuild_while_the_old_version_serves(server, taug
 def test_from_scratch_forgets_deleted_samples(server):
     similarities = []
     for secret in ([], shapes(10, labels=["triangle"])):
-        classifier = server.create()
+        classifier = server.create(**SMALL)
         classifier.teach(shapes(10))
         secret_ids = classifier.teach(secret)
         classifier.night(**QUICK)
@@ -164,8 +185,8 @@ def test_from_scratch_forgets_deleted_samples(server):
     assert similarities[0] == similarities[1]
 
 
-def test_too_little_evidence_is_skipped_with_advice(server):
-    classifier = server.create(**DINO)
+def test_too_little_evidence_is_skipped_with_advice(server, shallow_dino):
+    classifier = server.create(**shallow_dino)
     classifier.teach(shapes(3, labels=["ring"]))
     assert "two labels" in classifier.night()["reason"]
     classifier.teach(shapes(3))
@@ -178,7 +199,7 @@ def test_too_little_evidence_is_skipped_with_advice(server):
 def test_one_night_at_a_time_and_cancelling_or_activating_stops_it(server, taught):
     taught.night(**QUICK)
     for stop in (lambda id: server.call("DELETE", f"/admin/nights/{id}"), lambda id: taught.activate(0)):
-        night_id = taught.start_night(**SLOW)
+        night_id = taught.start_night(gate=False)
         assert_problem(server.http.post(f"/v1/admin{taught.path}/nights"), 409, night_id)
         wait_until_training(taught, night_id)
         stop(night_id)
@@ -211,7 +232,7 @@ def test_old_versions_are_pruned(server, taught):
 
 @pytest.mark.any_store
 def test_templates_keep_to_their_budget_and_a_label_never_runs_out_of_them(server):
-    classifier, rings = server.create(), shapes(230, labels=["ring"])
+    classifier, rings = server.create(**SMALL), shapes(230, labels=["ring"])
     ids = classifier.teach(rings) + classifier.teach(shapes(5, labels=["box"]))
     assert classifier.night(**QUICK)["report"]["samples"]["templates"] == 205
     own = {answer["neighbors"][0]["sample_id"] for answer in classifier.predict(rings)} & set(ids[:230])
@@ -247,8 +268,8 @@ def test_a_missed_schedule_runs_once_and_does_not_undo_a_rollback():
     def nights():
         return server.call("GET", f"/admin{classifier.path}/nights")["items"]
 
-    with running(NIGHTSCHOOL_BACKBONE="pixels") as server:
-        classifier = server.create()
+    with forked(NIGHTSCHOOL_BACKBONE="pixels") as server:
+        classifier = server.create(**SMALL)
         classifier.teach(shapes(7), labelled=False)
         schedule = server.call(
             "PUT", f"/admin{classifier.path}/schedule", json={"cron": "0 3 29 2 *", "timezone": "Asia/Tokyo"}
@@ -264,41 +285,44 @@ def test_a_missed_schedule_runs_once_and_does_not_undo_a_rollback():
         assert server.call("GET", f"/admin{classifier.path}/schedule") == schedule
 
 
-def test_swrl_and_sleep_alternate_without_images_and_the_memory_follows_a_rollback(server):
-    classifier, quick = server.create(**DINO, keep_images=False), {"gate": False, "options": {"effort": 0.2}}
-    first = shapes(4, labels=["ring", "box"])
+def test_swrl_and_sleep_alternate_without_images_and_the_memory_follows_a_rollback(server, shallow_dino):
+    classifier, quick = server.create(**shallow_dino, keep_images=False), {"gate": False, "options": {"effort": 0.2}}
+    labels = ["ring", "box", "cross", "triangle"]
+    rings, boxes, crosses, triangles = (tinted(5, labels=labels)[column :: len(labels)] for column in range(4))
+    first = rings[:4] + boxes[:4]
     ids = classifier.teach(first)
     assert classifier.night(**quick)["report"]["method"] == "swrl"
     assert "Teach some more" in classifier.night(**quick)["reason"]
-    classifier.teach(shapes(4, labels=["cross"]))
-    assert classifier.night(method="sleep", gate=False)["state"] == "promoted"
-    classifier.teach(shapes(4, labels=["triangle"]))
+    classifier.teach(crosses[:4])
+    assert classifier.night(method="sleep", gate=False, time_budget_seconds=2)["state"] == "promoted"
+    classifier.teach(triangles[:4])
     night = classifier.night(**quick)
     assert (night["report"]["training"]["ripples"], summary(classifier)["images_held"]) == (16, 0)
     assert_known(classifier, ids, first)
-    assert classifier.accuracy(shapes(10, start=50, labels=["ring", "box", "cross", "triangle"])) >= 85
+    assert classifier.accuracy(tinted(10, start=50, labels=labels)) >= 85
 
     classifier.activate(2)
-    classifier.teach(shapes(1, start=9, labels=["ring"]))
-    for id in ids[1::2]:
+    classifier.teach(rings[4:])
+    for id in ids[4:]:
         server.call("DELETE", f"{classifier.path}/samples/{id}")
     assert classifier.night(**quick)["report"]["training"]["ripples"] == 13
 
 
-def test_the_gate_sees_forgetting_without_an_old_image(server):
-    classifier = server.create(**DINO, keep_images=False)
-    classifier.teach(letters("OXT", 20))
+def test_the_gate_sees_forgetting_without_an_old_image(server, shallow_dino):
+    classifier = server.create(**shallow_dino | {"input_size": 28}, keep_images=False)
+    classifier.teach(shapes(80))
     classifier.night(from_scratch=True, options={"effort": 0.02, "ripple_steps": 5})
     assert summary(classifier)["images_held"] == 0
-    classifier.teach(letters("L", 20))
-    unprotected = {"preview": False, "integration": "none", "ripples_in_drift": False, "top_learning_rate": 3e-3}
-    night = classifier.night(options=unprotected | {"effort": 0.3})
+    classifier.teach(shapes(20, labels=["triangle"]))
+    unprotected = {"preview": False, "integration": "none", "ripples_in_drift": False, "top_learning_rate": 1e-2}
+    night = classifier.night(options=unprotected | {"effort": 0.5})
     assert (night["state"], summary(classifier)["version"]) == ("rejected", 1)
     assert "but it forgets" in night["reason"]
 
 
 def test_swrl_on_pixels_leaves_dreams_that_sleep_can_use(server):
-    classifier, options = server.create(keep_images=False), {"initial_steps": 400, "steps": 250}
+    classifier = server.create(**SMALL, keep_images=False)
+    options = SMALL_WEIGHTS | {"initial_steps": 500, "steps": 200}
     classifier.teach(letters("OXT", 30))
     classifier.night(method="swrl", options=options)
     classifier.teach(letters("L", 30))

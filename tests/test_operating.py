@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.server import running, wait_for
 from tests.checks import PIXELS, QUICK, assert_problem
+from tests.forks import forked
 from tests.pictures import shapes
 
 
@@ -80,7 +81,7 @@ def test_overload_is_refused_at_once_by_kind_and_sigterm_drains():
             return False
 
     limits = {"NIGHTSCHOOL_MAX_OPEN_REQUESTS": "3", "NIGHTSCHOOL_MAX_REQUEST_MEGABYTES": "1"}
-    with running("--no-worker", **PIXELS, **limits) as server, ExitStack() as stack:
+    with forked("--no-worker", **PIXELS, **limits) as server, ExitStack() as stack:
         classifier = server.create()
         classifier.teach(shapes(1))
         uploads = [begin("samples", bytes(1_000_000)) for _ in range(2)]

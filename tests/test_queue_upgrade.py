@@ -14,8 +14,9 @@ from procrastinate.schema import SchemaManager
 
 from app.store.engines import Postgres
 from app.store.schema import alembic_config
-from benchmarks.server import Classifier, running
+from benchmarks.server import Classifier
 from tests.checks import PIXELS
+from tests.forks import forked
 from tests.pictures import shapes
 
 ARCHIVE = Path(__file__).parent / "released/postgres/queued_night.zip"
@@ -39,7 +40,7 @@ def test_the_queued_night_runs_after_the_upgrade(cluster, tmp_path):
     shutil.unpack_archive(ARCHIVE, tmp_path)
     url = os.environ["NIGHTSCHOOL_DATABASE_URL"]
     night_id = make_old_database(url, (tmp_path / "rows.sql").read_text())
-    with running(folder=tmp_path, NIGHTSCHOOL_STORAGE_URL="", **PIXELS) as server:
+    with forked(folder=tmp_path, NIGHTSCHOOL_STORAGE_URL="", **PIXELS) as server:
         classifier = Classifier(server, "shapes")
         assert classifier.finish_night(night_id, timeout_seconds=120)["state"] == "promoted"
         assert [answer["label"] for answer in classifier.predict(shapes(1))] == [sample.label for sample in shapes(1)]

@@ -66,6 +66,7 @@ def test_asking_for_a_missing_gpu_fails_loudly(tmp_path):
 def test_the_variables_of_a_kubernetes_service_are_not_taken_for_settings(tmp_path, monkeypatch):
     ports = []
     monkeypatch.setattr("app.cli.main.service_log", nullcontext)
+    monkeypatch.setattr("app.cli.main.lasting_imports", nullcontext)
     monkeypatch.setattr("app.cli.serve.serve", lambda _settings, host, port, **_: ports.append((host, port)))
     service = {"NIGHTSCHOOL_SERVICE_HOST": "127.0.0.2", "NIGHTSCHOOL_PORT_80_TCP": "tcp://127.0.0.2:80"}
     for port in ("tcp://127.0.0.2:80", "udp://[::1]:80", "9000", "many"):
