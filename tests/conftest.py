@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -35,6 +36,14 @@ def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     # The shared server's tests come together, since its night's process ends when idle and takes seconds to start.
     items[:] = sorted(filter(is_wanted, items), key=lambda item: "server" not in item.fixturenames)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def short_collections():
+    """A full collection over torch's objects stops every thread for half a second, which a test's timeout may see."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

@@ -21,12 +21,17 @@ def bucket_on(monkeypatch):
         monkeypatch.setenv("AWS_ENDPOINT_URL", stack.enter_context(answering(answer)))
         return Bucket("s3://bucket/prefix")
 
-    monkeypatch.setattr("app.store.bucket.SILENCE_SECONDS", SILENCE_SECONDS)
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "tests")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "tests")
-    monkeypatch.setenv("AWS_TIMEOUT", f"{SILENCE_SECONDS * 1000:.0f}ms")  # stands for obstore's default
     with ExitStack() as stack:
         yield make
+
+
+@pytest.fixture
+def short_silence(monkeypatch):
+    """Not for errors that are tried again, since the pauses between tries can outlast it."""
+    monkeypatch.setattr("app.store.bucket.SILENCE_SECONDS", SILENCE_SECONDS)
+    monkeypatch.setenv("AWS_TIMEOUT", f"{SILENCE_SECONDS * 1000:.0f}ms")  # stands for obstore's default
 
 
 def s3_error(code):
@@ -68,7 +73,7 @@ def test_only_a_missing_key_is_a_missing_file(bucket_on):
     assert bucket_on(lambda request: request.reply(404, s3_error("NoSuchKey"))).get("key") is None
 
 
-def test_a_slow_transfer_finishes(bucket_on):
+def test_a_slow_transfer_finishes(bucket_on, short_silence):
     received = []
 
     def slowly(request):
@@ -100,7 +105,7 @@ def test_a_slow_transfer_finishes(bucket_on):
     ],
     ids=["a download", "one upload", "the whole server"],
 )
-def test_a_dead_transfer_fails_soon(bucket_on, dead_methods, operation):
+def test_a_dead_transfer_fails_soon(bucket_on, short_silence, dead_methods, operation):
     test_ended = threading.Event()
 
     def hang(request):
