@@ -130,7 +130,7 @@ def _consolidate(
         notes["dream_fidelity"] = fidelity = _dream_fidelity(base, lessons)
         if fidelity < LEAST_DREAM_FIDELITY:
             doubt = (
-                f"Only {fidelity:.0%} of the dreams of erased images show their label, so the candidate would forget "
+                f"Only {fidelity:.0%} of the dreams of erased images show their label, so the new version would forget "
                 "old labels. These images need a pretrained backbone, or keep_images."
             )
     return Candidate(

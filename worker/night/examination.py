@@ -52,15 +52,20 @@ def examine(start: Start, snapshot: Snapshot, active: Contender, new: Contender,
         asked &= snapshot.has_image
         asked[stand_ins.rows] = True
         before[stand_ins.rows], after[stand_ins.rows] = stand_ins.active.half(), stand_ins.candidate.half()
-    labels, k = snapshot.labels[asked], start.classifier.settings["k"]
-    is_old = torch.isin(labels, snapshot.labels[~snapshot.fresh])
+    k = start.classifier.settings["k"]
     verdict = judge(
-        Exam(labels=labels, groups=snapshot.groups[asked], old=is_old, label_ids=snapshot.label_ids),
-        _scores(snapshot, active, snapshot.fresh, before[asked], k),
-        _scores(snapshot, new, torch.zeros_like(snapshot.fresh), after[asked], k),
+        exam_of(snapshot, asked),
+        scores_of(snapshot, active, snapshot.fresh, before[asked], k),
+        scores_of(snapshot, new, torch.zeros_like(snapshot.fresh), after[asked], k),
         rebuild=start.request.is_rebuild,
     )
     return verdict if candidate.doubt is None else replace(verdict, passed=False, reason=candidate.doubt)
+
+
+def exam_of(snapshot: Snapshot, asked: Tensor) -> Exam:
+    labels = snapshot.labels[asked]
+    is_old = torch.isin(labels, snapshot.labels[~snapshot.fresh])
+    return Exam(labels=labels, groups=snapshot.groups[asked], old=is_old, label_ids=snapshot.label_ids)
 
 
 def day_of(snapshot: Snapshot, version: Contender, *, fresh: Tensor) -> Day:
@@ -77,7 +82,7 @@ def day_of(snapshot: Snapshot, version: Contender, *, fresh: Tensor) -> Day:
     )
 
 
-def _scores(snapshot: Snapshot, version: Contender, fresh: Tensor, queries: Tensor, k: int | None) -> Tensor:
+def scores_of(snapshot: Snapshot, version: Contender, fresh: Tensor, queries: Tensor, k: int | None) -> Tensor:
     """Score queries as the day would."""
     day = day_of(snapshot, version, fresh=fresh)
     adapter = fit_adapter(version.files.description, day, k)

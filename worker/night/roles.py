@@ -6,7 +6,7 @@ from torch import Tensor
 from app.learning.rows import rows_by_label
 from worker.night.readiness import FEWEST_HELD_OUT, held_out_share
 
-MOST_NEW_HELD_OUT = 40  # groups a label a night; a cap for life would hide every later look from the gate
+MOST_NEW_HELD_OUT = 40  # groups a label a night; a cap for life would hide every later kind of image from the gate
 
 
 def assign_roles(labels: Tensor, groups: Tensor, decided: Tensor, held_out: Tensor) -> Tensor:
@@ -42,6 +42,6 @@ def _spare_groups(groups: Tensor, held_groups: Tensor, most: int | None = None) 
     distinct, sizes = groups.unique(return_counts=True)
     is_held = torch.isin(distinct, held_groups)
     wanted = held_out_share(len(distinct))
-    # A group with most of the label's samples is its main look, which the night must learn.
+    # A group with most of the label's samples shows how it mostly looks, which the night must learn.
     spare = distinct[~is_held & (sizes <= len(groups) / 2)]
     return spare, max(0, min(wanted, most or wanted) - int(is_held.sum()))

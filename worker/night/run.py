@@ -1,7 +1,6 @@
 """One night, from its snapshot to its verdict. Running it again, or twice at once, is harmless."""
 
 import time
-from dataclasses import replace
 
 import sqlalchemy as sa
 import torch
@@ -16,7 +15,7 @@ from app.settings import Settings
 from app.store.database import Store
 from app.store.queries import lacks_template
 from app.store.tables import NightState, nights, samples
-from worker.methods.contract import Run
+from worker.methods.contract import Candidate, Run
 from worker.night.attempt import Attempt
 from worker.night.examination import Contender, examine, require_evidence
 from worker.night.images import NightImages
@@ -25,8 +24,9 @@ from worker.night.publish import conclude, write_candidate, write_support
 from worker.night.readiness import Skipped
 from worker.night.report import report_of
 from worker.night.snapshot import Snapshot, store_roles, take_snapshot
-from worker.night.support import Encoding, carry_patches, encode_samples, guessed_ids, learn_from_unlabelled
+from worker.night.support import Encoding, carry_patches, encode_samples
 from worker.night.training import train
+from worker.night.unlabelled import examine_in_folds, guessed_ids, should_only_guess, with_variation
 
 TRAINED, ENCODED = 0.7, 0.97  # the progress at the end of each stage
 JUDGED = (NightState.PROMOTED, NightState.REJECTED, NightState.AWAITING_APPROVAL)
@@ -39,7 +39,7 @@ def run_night(store: Store, settings: Settings, attempt: Attempt) -> NightState:
 
     start = read_start(store, attempt.night)
     snapshot = _take_snapshot(store, hardware, start, budget=settings.templates_per_label)
-    _begin(store, attempt, start, snapshot)
+    only_guesses = _begin(store, attempt, start, snapshot)
     plan = plan_night(store, start, has_every_image=bool(snapshot.has_image.all()))
     images = NightImages(store, hardware, start.classifier.id, plan.reading, plan.network.input_size)
 
@@ -49,26 +49,35 @@ def run_night(store: Store, settings: Settings, attempt: Attempt) -> NightState:
         budget_seconds=start.request.time_budget_seconds,
         progress=lambda fraction: attempt.progress(TRAINED * fraction),
     )
-    candidate = train(start, plan, snapshot, images, run)
+    if only_guesses:
+        candidate = Candidate(network=plan.network, notes={"steps": 0})
+    else:
+        candidate = train(start, plan, snapshot, images, run)
     version, files = write_candidate(store, attempt, candidate, plan, snapshot.change)
-    encoder = Encoder(files, hardware)
+
+    encoder, unlabelled_ids = Encoder(files, hardware), guessed_ids(snapshot) if files.is_pretrained else []
     encode = Encoding(
         encoder=encoder,
         images=images,
         progress=lambda fraction: attempt.progress(TRAINED + (ENCODED - TRAINED) * fraction),
-        total=int(snapshot.has_image.sum()) + len(guessed_ids(snapshot, encoder)),
+        total=int(snapshot.has_image.sum()) + len(unlabelled_ids),
     )
     templates, patches = encode_samples(snapshot, candidate, encode)
     erased_good = snapshot.ids_where(snapshot.is_normal & ~snapshot.has_image)
     if stored := read_patches(store, start.active, erased_good, encoder.patch_channels):
         patches |= carry_patches(stored, snapshot, Encoder(start.active_files, hardware), encode)
     new = Contender(files, templates, images)
-    new = replace(new, variation=learn_from_unlabelled(snapshot, new, encode))
+    if unlabelled_ids:
+        unlabelled = torch.cat([encoded.templates[:, 0] for encoded in encode(unlabelled_ids)])
+        new = with_variation(snapshot, new, unlabelled)
 
     active_size = start.active_files.description["input_size"]
     active_images = NightImages(store, hardware, start.classifier.id, Reading.of(start.active), active_size)
     active = Contender(start.active_files, snapshot.templates, active_images, read_variation(store, start.active))
-    verdict = examine(start, snapshot.without(images.deleted_ids), active, new, candidate)
+    if only_guesses:
+        verdict = examine_in_folds(start, snapshot.without(images.deleted_ids), active, new, unlabelled)
+    else:
+        verdict = examine(start, snapshot.without(images.deleted_ids), active, new, candidate)
 
     trained = snapshot.training | (snapshot.trained_before & (not start.request.is_rebuild))
     write_support(store, version, snapshot, new, patches, trained)
@@ -86,8 +95,11 @@ def _take_snapshot(store: Store, hardware: Hardware, start: Start, *, budget: in
     return take_snapshot(store, start.active, budget=budget, hold_out=request.gate, rebuild=request.is_rebuild)
 
 
-def _begin(store: Store, attempt: Attempt, start: Start, snapshot: Snapshot) -> None:
-    """Stop now if training would be in vain, and otherwise record what the night is working on."""
+def _begin(store: Store, attempt: Attempt, start: Start, snapshot: Snapshot) -> bool:
+    """Stop now if the night would be in vain, and otherwise record what it is working on.
+
+    Returns whether it only learns from the unlabelled images. That is tried once, and the next night trains.
+    """
     require_evidence(start, snapshot)
     has_news = (snapshot.fresh & snapshot.has_image & snapshot.training).any()
     if start.method == "swrl" and not (has_news or start.needs_no_comparison):
@@ -95,9 +107,16 @@ def _begin(store: Store, attempt: Attempt, start: Start, snapshot: Snapshot) -> 
     stored = store.blobs.image_ids(start.classifier.id)
     refuse_missing_images(store, [id for id in snapshot.ids_where(snapshot.has_image) if id not in stored])
     with store.write() as connection:
-        same = nights.c.classifier_id == start.classifier.id, nights.c.snapshot_hash == snapshot.content_hash
-        judged = connection.scalar(sa.select(nights.c.id).where(*same, nights.c.state.in_(JUDGED)).limit(1))
-        if start.night.due_at is not None and judged is not None:
+
+        def night_that_judged(content_hash: str) -> str | None:
+            same = nights.c.classifier_id == start.classifier.id, nights.c.snapshot_hash == content_hash
+            return connection.scalar(sa.select(nights.c.id).where(*same, nights.c.state.in_(JUDGED)).limit(1))
+
+        guessing_hash = f"guessed {snapshot.content_hash}"
+        only_guesses = should_only_guess(start, snapshot) and not night_that_judged(guessing_hash)
+        content_hash = guessing_hash if only_guesses else snapshot.content_hash
+        if start.night.due_at is not None and (judged := night_that_judged(content_hash)):
             raise Skipped(f"No labelled sample has changed since night {judged}.")
-        attempt.update(connection, method=start.method, snapshot_hash=snapshot.content_hash)
+        attempt.update(connection, method=start.method, snapshot_hash=content_hash)
         store_roles(connection, snapshot)
+    return only_guesses

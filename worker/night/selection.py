@@ -14,7 +14,7 @@ def rank_samples(mu: Tensor, labels: Tensor, corrected_at: Tensor, *, budget: in
 
     `corrected_at` is the number of the change that corrected a row, and 0 for any other.
     The newest corrections and the newest samples come first, up to a quarter of the `budget` each. The others are
-    drawn by their squared distance from all that came before, which covers every look without preferring outliers.
+    drawn by their squared distance from all that came before, which covers their variety without preferring outliers.
     """
     ranks = torch.full_like(labels, depth)
     generator = torch.Generator().manual_seed(0)

@@ -1,4 +1,4 @@
-"""What a candidate will answer from: the samples' templates, the good parts' patches, and the unlabelled images."""
+"""What a candidate will answer from: the samples' templates, and the good parts' patches."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,17 +11,12 @@ from torch.nn.functional import pad
 from app.encoding.encoder import Encoded, Encoder
 from app.encoding.patches import pack_patches, packed_summaries
 from app.errors import NightschoolError
-from app.learning.day import fit_adapter
-from app.learning.evidence.guessing import FEWEST_GUESSED, learn_variation
-from app.learning.matching.adapter import Variation
 from app.learning.matching.patch_bank import comparable
 from worker.methods.contract import Candidate
-from worker.night.examination import Contender, day_of
 from worker.night.images import NightImages
 from worker.night.snapshot import Snapshot
 
 ENCODED_AT_ONCE = 128  # between reports of progress
-MOST_GUESSED = 2500  # the newest unlabelled images; each costs as much as teaching it
 MOST_COMPARED = 32  # images that show how patches have moved: 8,192 patches for 384 unknowns a channel
 PATCH_RIDGE = 0.01  # in mean variances of a channel; it favours no move
 
@@ -41,14 +36,6 @@ class Encoding:
             self.progress(min(1, self.done / self.total))
             self.done += len(part)
             yield self.images.encode(self.encoder, part, with_patches=with_patches)
-
-
-def guessed_ids(snapshot: Snapshot, encoder: Encoder) -> list[str]:
-    """Return the unlabelled samples to learn from. `pixels` has learnt from them in training."""
-    can_guess = encoder.files.is_pretrained and len(snapshot.labels[snapshot.training & snapshot.kept].unique()) > 1
-    return (
-        snapshot.unlabelled_ids[-MOST_GUESSED:] if can_guess and len(snapshot.unlabelled_ids) >= FEWEST_GUESSED else []
-    )
 
 
 def encode_samples(snapshot: Snapshot, candidate: Candidate, encode: Encoding) -> tuple[Tensor, dict[str, bytes]]:
@@ -87,12 +74,3 @@ def carry_patches(stored: dict[str, Tensor], snapshot: Snapshot, active: Encoder
         move = pad(move, (0, 1, 0, 1))  # the radii stay
         stored = {sample_id: summary + summary @ move for sample_id, summary in stored.items()}
     return {sample_id: pack_patches(summary) for sample_id, summary in stored.items()}
-
-
-def learn_from_unlabelled(snapshot: Snapshot, new: Contender, encode: Encoding) -> Variation | None:
-    """The guesses go by the training samples alone, so that the gate can judge them."""
-    if not (sample_ids := guessed_ids(snapshot, encode.encoder)):
-        return None
-    unlabelled = torch.cat([encoded.templates[:, 0] for encoded in encode(sample_ids)])
-    day = day_of(snapshot, new, fresh=torch.zeros_like(snapshot.fresh))
-    return learn_variation(fit_adapter(new.files.description, day, None), day.mu, day.labels, unlabelled)
