@@ -135,7 +135,7 @@ def rollback(
     number: Annotated[int | None, typer.Argument(help="By default, the latest older version that has served.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Activate another version. This also approves a candidate."""
+    """Activate another version. This also approves one that is waiting."""
     with connect() as client:
         path = f"/admin{path_of(name)}/versions"
         if number is None:

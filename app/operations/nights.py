@@ -38,7 +38,7 @@ class NightRequest(BaseModel):
     recipe: Literal["default", "paper"] = "default"
     options: dict[str, Any] = Field(default={}, description="Overrides of the recipe.")
     gate: bool = Field(
-        default=True, description="With false, nothing new is held out and the candidate is not compared."
+        default=True, description="With false, nothing new is held out and the new version is not tested."
     )
 
     @property

@@ -60,7 +60,7 @@ def prune_versions(store: Store, classifier_id: str, *, keep: int) -> None:
         pruned = [row for row in rows if row.id not in kept]
         connection.execute(versions.delete().where(versions.c.id.in_([row.id for row in pruned])))
         waiting = [row.night_id for row in pruned if row.state == NightState.AWAITING_APPROVAL]
-        expired = {"state": NightState.CANCELLED, "reason": "Later candidates replaced it before it was approved."}
+        expired = {"state": NightState.CANCELLED, "reason": "Later versions replaced it before it was approved."}
         connection.execute(nights.update().where(nights.c.id.in_(waiting)).values(expired))
         discard(connection, (f"{version_key(classifier_id, row.id)}/" for row in pruned))
     store.purge()

@@ -19,7 +19,7 @@ LABEL_NOISE = 0.02
 DISTANCE_MARGIN = 1.75  # over the 95th percentile: tomorrow's photos differ more from today's than those do among them
 MOST_MARGIN = 0.15  # where a label's own samples are far apart, images from elsewhere are not much further
 # On splits of four training sets, 4 to 8% of later images of taught labels are more unfamiliar than this.
-UNKNOWN_UNFAMILIARITY = 0.8
+UNKNOWN_UNFAMILIARITY = 0.75
 LEAST_ACCEPTED = 0.93  # the share of left-out samples that must keep their label, however unlike each other they are
 FEWEST_FOR_USUAL = 6  # left-out rows; the means of fewer would make taught labels unknown
 LEAST_USUAL = 0.01  # where labels have nothing in common, a mean sign can be zero or below
