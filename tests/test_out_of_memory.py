@@ -37,6 +37,7 @@ def test_each_librarys_failure_to_allocate_is_recognised_also_as_a_cause(allocat
         RuntimeError("cusolver error: CUSOLVER_STATUS_ALLOC_FAILED"),
         RuntimeError("Could not allocate memory for Tensor SizesAndStrides!"),
         RuntimeError("Failed to allocate 4096 bytes of memory"),
+        RuntimeError("could not create a primitive"),
         OSError(errno.ENOMEM, "Cannot allocate memory"),
     ],
     ids=str,

@@ -15,6 +15,8 @@ MESSAGES = re.compile(
             # The C library, torch and oneDNN. OpenVINO goes on with "for" where a type or layout is at fault.
             r"\b(can't|cannot|could not|failed to) allocate memory\b(?! for (type|incompatible))",
             r"\bfailed to allocate \d+ bytes\b",  # OpenVINO on a CPU
+            # oneDNN, with no room for a kernel's code. It goes on with "descriptor" where an operation is at fault.
+            r"\bcould not create a primitive$",
         )
     ),
     re.IGNORECASE,
