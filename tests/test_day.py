@@ -28,7 +28,10 @@ def test_a_few_samples_teach_the_pretrained_backbone_and_strangers_are_unknown(s
     stranger = Sample("", saved(Image.effect_mandelbrot((200, 200), (-2, -1.5, 1, 1.5), 30).convert("P").rotate(20)))
     known, unknown = classifier.predict([*shapes(1, start=50, labels=["ring"]), stranger])
     assert known["label"] == "ring"
-    assert sum(candidate["confidence"] for candidate in known["candidates"]) == pytest.approx(1, abs=1e-4)
+    assert (
+        0.95 < 1 - known["novelty"] <= sum(candidate["confidence"] for candidate in known["candidates"]) + 1e-4 < 1.001
+    )
+    assert unknown["confidence"] < 0.1
     assert (unknown["label"], len(unknown["candidates"])) == (None, 3)
 
 

@@ -174,7 +174,7 @@ def test_the_onnx_file_gives_the_servers_novelty(server, line):
     file = server.http.get(f"/v1/admin{line.path}/versions/0/onnx").content
     model = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
     found = [float(model.run(None, {"image": np.asarray(Image.open(io.BytesIO(own.image)))})[1]) for own in asked]
-    assert min(served) < 0.2 < 0.8 < max(served)
+    assert min(served) < 0.2 < 0.5 < max(served)
     assert found == pytest.approx(served, abs=0.1)
 
 

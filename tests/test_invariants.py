@@ -194,7 +194,7 @@ def test_6_a_night_that_fails_or_runs_twice_promotes_at_most_once(monkeypatch):
         classifier, settings = server.create(**SMALL), Settings(data_dir=server.data_dir, device="cpu")
         ids, run = classifier.teach(shapes(12)), partial(run_attempt, store, settings)
 
-        for step in ("train", "write_candidate", "write_templates", "conclude"):
+        for step in ("train", "write_candidate", "write_support", "conclude"):
             night_id = classifier.start_night(**QUICK)
             with monkeypatch.context() as patch:
                 patch.setattr(night_module, step, lambda *_, **__: 1 / 0)

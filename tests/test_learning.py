@@ -51,9 +51,9 @@ def test_whitening_ignores_a_direction_that_varies_within_labels():
 def test_a_taught_image_is_answered_with_its_label_even_as_a_correction(seed, counts):
     mu, labels = clusters(counts, seed)
     labels[0] = labels[-1]
-    found, distances = scores(fit_whitening(mu, labels), mu, mu, labels)
+    found, signs = scores(fit_whitening(mu, labels), mu, mu, labels)
     assert torch.equal(found.argmax(dim=1), labels)
-    assert distances.max() < 1e-3
+    assert signs.distance.max() < 1e-3
 
 
 def test_a_label_of_five_competes_with_one_of_two_thousand():

@@ -89,7 +89,7 @@ class User:
         erase_old_images(self.service.store, timedelta(0))
 
     def switch_keeping(self):
-        change_classifier(self.service.store, "shapes", Choices(keep_images=self.chance.random() < 0.3))
+        change_classifier(self.service, "shapes", Choices(keep_images=self.chance.random() < 0.3))
 
     def activate_any(self):
         number = self.chance.choice(list_versions(self.service.store, "shapes", Paging()).items)["number"]
@@ -211,7 +211,7 @@ def test_a_version_that_awaits_approval_outlasts_rejected_ones(service, monkeypa
 
 def test_the_last_word_on_the_crop_wins(service):
     def change(**choices):
-        change_classifier(service.store, "shapes", Choices(**choices))
+        change_classifier(service, "shapes", Choices(**choices))
         nights = list_nights(service.store, "shapes", Paging())[0].items
         return [night["request"]["crop"] for night in nights if night["state"] == "queued"]
 

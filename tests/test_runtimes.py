@@ -16,18 +16,23 @@ from app.encoding.runtimes.precision import integer_weight_bits
 from tests.test_methods import DEVICES, pictures, tiny
 
 
+def outputs(runtime, images):
+    """Each image's template and patches, in one row."""
+    return torch.cat([output.flatten(1) for output in runtime(images, with_patches=True)], dim=1)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_requests_that_wait_share_a_batch_and_get_what_they_would_alone(device):
     runtime, images = gpu.GpuRuntime(tiny("dinov2"), Hardware(device, 2)), [image.numpy for image in pictures(20)[0]]
-    alone = torch.cat([runtime([image]) for image in images])
+    alone = torch.cat([outputs(runtime, [image]) for image in images])
     assert len(alone.unique(dim=0)) == 20
-    assert torch.equal(runtime(images), alone)
+    assert torch.equal(outputs(runtime, images), alone)
 
     encode, batches = runtime._encode, []
     runtime._encode = lambda batch: (batches.append(batch), encode(batch))[1]
     with ThreadPoolExecutor(20) as pool:
         with gpu._turn:
-            found = pool.map(runtime, ([image] for image in images))
+            found = pool.map(lambda image: outputs(runtime, [image]), images)
             while len(runtime._waiting) < 20:
                 time.sleep(0.01)
         assert torch.equal(torch.cat(list(found)), alone)
@@ -62,16 +67,19 @@ def test_a_cpu_gives_the_same_close_template_alone_in_bulk_and_from_its_compiled
     images, hardware = trial_images(112), Hardware("cpu", 2)
     images += [np.ascontiguousarray(image[::-1]) for image in images]
     sources = [image.copy for image in images]
-    together = CpuRuntime(dino, hardware)(sources)
-    exact = dino.load_network()(torch.from_numpy(np.stack(images)))
-    assert torch.cosine_similarity(together[:, 0], exact[:, 0]).min() > 0.99
+    runtime = CpuRuntime(dino, hardware)
+    together, (templates, patches) = outputs(runtime, sources), runtime(sources, with_patches=True)
+    exact, exact_patches = dino.load_network().templates_and_patches(torch.from_numpy(np.stack(images)))
+    assert torch.cosine_similarity(templates[:, 0].float(), exact[:, 0]).min() > 0.99
+    assert torch.cosine_similarity(patches.float(), exact_patches, dim=2).mean() > 0.98
+    assert runtime(sources, with_patches=False)[1].numel() == 0
 
     monkeypatch.setattr(type(dino), "load_network", None)
     monkeypatch.setattr(CpuRuntime, "_widened_at", -1e9)
     again = CpuRuntime(dino, hardware)
-    again(sources[:1])
+    outputs(again, sources[:1])
     wait_for(lambda: again._wide or not again._may_widen)
-    assert torch.equal(torch.cat([again([source]) for source in sources]), together)
+    assert torch.equal(torch.cat([outputs(again, [source]) for source in sources]), together)
 
 
 def test_an_encoder_gives_out_the_weights_that_it_computes_with(dino):
@@ -81,7 +89,7 @@ def test_an_encoder_gives_out_the_weights_that_it_computes_with(dino):
     Encoder(dino, hardware := Hardware("cpu", 1))  # so that the next one reads a compiled copy
     encoder, images = Encoder(dino, hardware), trial_images(112)
     assert encoder._runtime.weight_bits == integer_weight_bits()
-    served = encoder._runtime([image.copy for image in images])[:, 0]
+    served = encoder.encode_pixels([image.copy for image in images]).templates[:, 0]
     given, stored = (
         (network(torch.from_numpy(np.stack(images)))[:, 0] - served).norm()
         for network in (encoder.as_served(dino.load_network()), dino.load_network())
@@ -98,7 +106,7 @@ def test_integers_are_given_up_where_they_would_change_templates(monkeypatch):
     for least, is_close in ((-1, False), (0.999, True)):
         monkeypatch.setattr(cpu, "INTEGER_SIMILARITY", least)
         compiled = cpu.Compiled(cpu._compile(lambda: tiny("dinov2"), images), streams=1, threads=1)
-        found = torch.from_numpy(np.concatenate([compiled(image) for image in images]))[:, 0]
+        found = torch.stack([compiled(image)[0][0].float() for image in images])
         assert (torch.cosine_similarity(found, exact).min() > 0.999) == is_close
         assert compiled.uses_integers != is_close
 

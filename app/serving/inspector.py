@@ -3,7 +3,6 @@
 import heapq
 import zlib
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 from torch import Tensor
 
@@ -12,12 +11,12 @@ from app.encoding.patches import packed_summaries, read_patches, write_patches
 from app.encoding.reading import Reading
 from app.encoding.stored import read_uploads
 from app.learning.evidence.inspection import fit_bank
-from app.learning.matching.patch_bank import PatchBank, searched_rows
+from app.learning.matching.patch_bank import PatchBank
 from app.learning.matching.support import Member, mu_of
 from app.store.database import Store
 from app.store.tables import Row
 
-BANK_SAMPLES = 256  # their 8,192 patches are searched in a quarter of the time that encoding an image takes
+BANK_SAMPLES = 256  # their 8,192 patches are searched in under half the time that encoding an image takes
 NEWEST_SAMPLES = 64  # of those, so that a whole request of good parts counts at once
 
 
@@ -49,7 +48,7 @@ class Inspector:
             return
         self._summaries = summaries
         if self.bank and len(self._fitted_ids) / 2 < len(summaries) < 2 * len(self._fitted_ids):
-            self.bank = replace(self.bank, good=searched_rows(summaries.values()) @ self.bank.axes)
+            self.bank = PatchBank(summaries.values(), self.bank.axes, self.bank.defect_distance)
         else:
             self.fit()
 

@@ -83,7 +83,8 @@ def _decode(
         if crop and turn is not None:
             image, turn = image.transpose(turn), None
         left, top, right, bottom = (share * side for share, side in zip(crop or WHOLE, 2 * image.size, strict=True))
-        width, height = (math.ceil(size * side / max(image.size)) if keep_shape else size for side in image.size)
+        sides = right - left, bottom - top
+        width, height = (math.ceil(size * side / max(sides)) if keep_shape else size for side in sides)
         image = image.resize((width, height), Image.Resampling.BICUBIC, (left, top, right, bottom), reducing_gap=3)
         return np.array(_in_srgb(image if turn is None else image.transpose(turn), file.info.get("icc_profile")))
 

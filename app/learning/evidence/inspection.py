@@ -1,7 +1,6 @@
 """Fitting a bank of good patches, and the distance from it at which a part is not good."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -29,13 +28,13 @@ def fit_bank(summaries: Sequence[Tensor], mu: Tensor) -> PatchBank:
     """`summaries` are the good samples' stored patches, and `mu` [samples, width] their templates."""
     patches = searched_rows(summaries)
     axes = torch.linalg.eigh(patches.T @ patches).eigenvectors[:, -AXES:].contiguous()
-    bank = PatchBank(axes, patches @ axes, PRIOR_DISTANCE)
+    bank = PatchBank(summaries, axes, PRIOR_DISTANCE)
     if not len(found := _left_out_distances(bank, summaries, mu).clamp(min=1e-4).log()):
         return bank
     spread = float(found.std()) * (1 + 3 / len(found)) if len(found) > 1 else 0.0  # few samples understate it
     measured = float(torch.exp(found.mean() + max(SPREADS * spread, LEAST_MARGIN)))
     trust = len(found) / (len(found) + PRIOR_ROWS)
-    return replace(bank, defect_distance=measured**trust * PRIOR_DISTANCE ** (1 - trust))
+    return PatchBank(summaries, axes, measured**trust * PRIOR_DISTANCE ** (1 - trust))
 
 
 def _left_out_distances(bank: PatchBank, summaries: Sequence[Tensor], mu: Tensor) -> Tensor:
@@ -47,7 +46,7 @@ def _left_out_distances(bank: PatchBank, summaries: Sequence[Tensor], mu: Tensor
     found = []
     for summary, left_out in zip(summaries, is_left_out, strict=True):
         if not left_out.all():
-            nearest = bank.to_each(summary[:, :-1]).masked_fill_(left_out[owners], torch.inf).amin(dim=1)
+            nearest = bank.to_nearest(summary[:, :-1], left_out=left_out[owners])
             radii = summary[:, -1]
             found.append(worst_of(torch.maximum(radii, nearest + RADIUS_SHARE * radii)[None]))
     return torch.cat(found) if found else torch.empty(0)

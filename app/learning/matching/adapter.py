@@ -52,7 +52,7 @@ class Adapter(ABC):
         return self
 
     def towards(self, directions: Tensor) -> Tensor:
-        """Return the ways [rows, width] in which mu must move for a query to move along adapted `directions`."""
+        """Return the changes [rows, width] of mu that adapted `directions` stand for."""
         return directions
 
     def portable(self) -> Adapter:
@@ -91,13 +91,11 @@ class Whitening(Adapter):
     def pull_back(self, queries: Adapted, mu: Tensor, lengths: Tensor) -> tuple[Adapted, Adapted]:
         """Return queries and templates with the usual products, at the cost of whitening the queries alone."""
         centred = self._centred(mu).div_(lengths.clamp(min=1e-12)[:, None])
-        return Adapted(self._whiten_back(queries.directions), queries.lengths), Adapted(centred, lengths)
+        back = torch.linalg.solve_triangular(self.factor.T, queries.directions.T, upper=True).T
+        return Adapted(back, queries.lengths), Adapted(centred, lengths)
 
     def towards(self, directions: Tensor) -> Tensor:
-        return self._whiten_back(directions) * self.weights
-
-    def _whiten_back(self, directions: Tensor) -> Tensor:
-        return torch.linalg.solve_triangular(self.factor.T, directions.T, upper=True).T
+        return directions @ self.factor.T / self.weights
 
     def portable(self) -> Adapter:
         return InvertedWhitening(self.centre, self._whiten(torch.eye(len(self.centre))), self.weights)

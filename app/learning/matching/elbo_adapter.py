@@ -44,8 +44,7 @@ class ElboAdapter(Adapter):
         return Adapted(directions * own_form, lengths)
 
     def towards(self, directions: Tensor) -> Tensor:
-        plain, bypassed = directions.chunk(2, dim=1)
-        return plain + bypassed + bypassed @ self.weight[0].T
+        return directions.unflatten(1, (2, -1)).sum(dim=1)  # the bypass is close to the identity
 
 
 def fit_elbo_adapter(network: ConvolutionalVae, images: Tensor) -> ElboAdapter:

@@ -5,7 +5,6 @@ A small defect hardly moves a whole image's template, but no good part has a pat
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -58,22 +57,24 @@ def worst_of(distances: Tensor) -> Tensor:
     return distances.topk(min(WORST_CELLS, distances.shape[1])).values.mean(dim=1)
 
 
-@dataclass(frozen=True)
 class PatchBank:
-    """Good patches are searched along the `axes` in which they differ most. What lies off those counts in full."""
+    """The nearest good patch is looked for along the `axes` in which they differ most, and then measured in full."""
 
-    axes: Tensor  # [channels, fewer], orthonormal
-    good: Tensor  # [rows, fewer]
-    defect_distance: float
+    def __init__(self, summaries: Iterable[Tensor], axes: Tensor, defect_distance: float) -> None:
+        self.axes, self.defect_distance = axes, defect_distance  # the axes are orthonormal [channels, fewer]
+        self._good = searched_rows(summaries)
+        self._projected = self._good @ axes
+        self._squared_lengths = self._projected.square().sum(dim=1)
 
     def distances(self, patches: Tensor) -> Tensor:
         """Map the patches of images [images, cells, channels] to squared distances [images, cells]."""
-        return torch.stack([self.to_each(image).amin(dim=1) for image in comparable(patches)]).clamp(min=1e-9)
+        return torch.stack([self.to_nearest(image) for image in comparable(patches)]).clamp(min=1e-9)
 
-    def to_each(self, patches: Tensor) -> Tensor:
-        """Map comparable patches [cells, channels] to their squared distances [cells, rows] from the good ones."""
-        crossed = torch.addmm(self.good.square().sum(dim=1), patches @ self.axes, self.good.T, alpha=-2)
-        return crossed.add_(patches.square().sum(dim=1, keepdim=True))
+    def to_nearest(self, patches: Tensor, *, left_out: Tensor | None = None) -> Tensor:
+        """Map comparable patches [cells, channels] to squared distances [cells]. `left_out` masks rows of the bank."""
+        lengths = self._squared_lengths if left_out is None else self._squared_lengths.masked_fill(left_out, torch.inf)
+        nearest = torch.addmm(lengths, patches @ self.axes, self._projected.T, alpha=-2).min(dim=1).indices
+        return (patches - self._good[nearest]).square().sum(dim=1)
 
     def novelty(self, distances: Tensor) -> Tensor:
         return (ODDS_SLOPE * (worst_of(distances) / self.defect_distance).log()).sigmoid()
