@@ -24,6 +24,7 @@ from tests.pictures import saved
 
 SIDE = 112  # 8 by 8 cells
 SPOT_ROW, SPOT_COLUMN = 1, 6  # far from the centre, which the templates attend to
+MARKS = ("black", "white", "brown")
 seeds = st.integers(0, 10_000)
 
 
@@ -198,3 +199,21 @@ def test_the_command_lays_each_map_over_the_region_that_it_covers(server, tmp_pa
     assert redness.shape[0] == 2 * redness.shape[1]
     assert row < 0.4 < column
     assert "not empty" in nightschool(*command, **client).stderr
+
+
+def test_a_night_notices_that_labels_differ_in_small_marks_and_keeps_attending_to_them(server, line):
+    def marked(count, start):
+        def picture(colour, seed):
+            chance, image = random.Random(seed), Image.open(io.BytesIO(tiles("", 1, start=seed)[0].image))
+            left, top = chance.choice([3, SIDE - 11]), chance.randrange(3, SIDE - 11)
+            ImageDraw.Draw(image).ellipse((left, top, left + 7, top + 7), colour)
+            return Sample(colour, saved(image))
+
+        return [picture(colour, start + 3 * seed + n) for seed in range(count) for n, colour in enumerate(MARKS)]
+
+    line.teach(marked(25, 0))
+    before, night = line.accuracy(test := marked(30, 500)), line.night()
+    assert (night["state"], night["report"]["training"]) == ("promoted", {"steps": 0, "attends_to_details": True})
+    assert line.accuracy(test) > before + 15
+    assert line.night(gate=False, options={"effort": 0.02})["report"]["training"]["view_size"] == SIDE
+    assert line.accuracy(test) > before + 15

@@ -31,6 +31,7 @@ class SleepOptions(Options):
     learning_rate: float = _between(4e-5, 0, 1e-2)
     blend: float = _between(0.8, 0, 1)  # the trained weights' share in an average with those the night began with
     augment: bool = True
+    details: bool = True  # whether to try attending to small details first
     contrastive_weight: float = _between(0.5, 0, 100)
     elbo_weight: float = _between(0.1, 0, 100)
 

@@ -83,6 +83,7 @@ class StandIns(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
     network: Network  # a trained copy, in evaluation mode
+    is_trained: bool = True  # false if its weights have learnt nothing from the labels
     # The past's templates as the new network would give them. They are required if a sample has no image.
     carried: Tensor | None = None
     carries_all: bool = False  # they are to be used even where there is an image

@@ -22,11 +22,13 @@ from app.learning.recipes import SleepOptions
 from worker.methods.augment import Augmentation, view
 from worker.methods.contract import Candidate, Lessons, Run
 from worker.methods.contrastive import PrototypeLoss
+from worker.methods.details import attending_to_details
 from worker.methods.planning import BATCH, sample_weights, step_count
 from worker.methods.training import draw_rows, train
 from worker.methods.upright import has_no_upright
 
 AUGMENTATION = Augmentation(least_area=0.45, aspect=0.15, degrees=20, light=0.12)
+WHOLE_VIEWS = Augmentation(least_area=0.95, light=0.25)
 DEPTH_DECAY = 0.85  # of the rate with each block down, since lower blocks hold what every task needs
 VAE_RATE = 1e-4
 KL_WEIGHT = 0.01
@@ -51,15 +53,24 @@ class Objective:
         return self._contrast(templates[:, 0], labels) + self._elbo_weight * elbo
 
 
+def views_for(network: PretrainedNetwork) -> tuple[int, Augmentation]:
+    """Return the size of training views, and how they vary. A small or cropped view would lose a small detail."""
+    if network.attends_to_odd:
+        return network.input_size, WHOLE_VIEWS
+    return network.backbone.view_size(network.input_size), AUGMENTATION
+
+
 def sleep_pretrained(network: PretrainedNetwork, lessons: Lessons, options: SleepOptions, run: Run) -> Candidate:
     plastic_count = math.ceil(options.plastic_share * len(network.backbone.blocks))
     if not (lessons.all_have_images and plastic_count):
         return _dream(network, lessons, options, run)
+    if options.details and (attending := attending_to_details(network, lessons, run.part(0.01, 0.01))):
+        return Candidate(network=attending, is_trained=False, notes={"steps": 0, "attends_to_details": True})
     # The network stays in evaluation mode: batches this small would spoil a batch norm's statistics.
     backbone = network.to(run.device).backbone.requires_grad_(False)
     turns = options.augment and has_no_upright(network, lessons, run.part(0.01, 0.01))
-    augmentation = replace(AUGMENTATION, quarter_turns=turns) if options.augment else Augmentation()
-    size, weights = backbone.view_size(network.input_size), sample_weights(lessons, options)
+    (size, augmentation), weights = views_for(network), sample_weights(lessons, options)
+    augmentation = replace(augmentation, quarter_turns=turns) if options.augment else Augmentation()
     steps = step_count(weights, size, options)
 
     objective = Objective(network.vae, lessons, options, run)

@@ -1,5 +1,6 @@
 """Putting a snapshot's held-out samples to the gate."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,12 +10,15 @@ from app.encoding.version_files import VersionFiles
 from app.learning.day import Day, fit_adapter
 from app.learning.matching.adapter import Variation
 from app.learning.matching.scores import score
+from app.learning.rows import rows_by_label
 from worker.methods.contract import Candidate
 from worker.night.gate import Exam, Verdict, judge
 from worker.night.images import NightImages
 from worker.night.plan import Start
 from worker.night.readiness import is_enough_to_judge, require_labels
 from worker.night.snapshot import Snapshot
+
+FOLDS = 5  # each leaves out what the gate would hold out
 
 
 @dataclass(frozen=True)
@@ -54,15 +58,41 @@ def examine(start: Start, snapshot: Snapshot, active: Contender, new: Contender,
         before[stand_ins.rows], after[stand_ins.rows] = stand_ins.active.half(), stand_ins.candidate.half()
     k = start.classifier.settings["k"]
     verdict = judge(
-        exam_of(snapshot, asked),
-        scores_of(snapshot, active, snapshot.fresh, before[asked], k),
-        scores_of(snapshot, new, torch.zeros_like(snapshot.fresh), after[asked], k),
+        _exam(snapshot, asked),
+        _scores(snapshot, active, snapshot.fresh, before[asked], k),
+        _scores(snapshot, new, torch.zeros_like(snapshot.fresh), after[asked], k),
         rebuild=start.request.is_rebuild,
     )
     return verdict if candidate.doubt is None else replace(verdict, passed=False, reason=candidate.doubt)
 
 
-def exam_of(snapshot: Snapshot, asked: Tensor) -> Exam:
+def examine_in_folds(
+    start: Start, snapshot: Snapshot, active: Contender, new: Callable[[Snapshot], Contender]
+) -> Verdict:
+    """Where neither network has trained on any sample, hold out each fifth of the groups in turn.
+
+    `new` gives the candidate as it would be without a snapshot's held-out samples.
+    """
+    require_evidence(start, snapshot)
+    folds, rows = (
+        torch.full_like(snapshot.labels, -1),
+        (snapshot.kept & (snapshot.training | snapshot.held_out)).nonzero()[:, 0],
+    )
+    for label_rows in (rows[part] for part in rows_by_label(snapshot.labels[rows])):
+        distinct, order = snapshot.groups[label_rows].unique(return_inverse=True)
+        if len(distinct) > 1:
+            folds[label_rows] = order % FOLDS
+    asked, before, after, k = [], [], [], start.classifier.settings["k"]
+    for fold in folds[folds >= 0].unique():
+        part = replace(snapshot, held_out=folds == fold)
+        asked.append(part.held_out.nonzero()[:, 0])
+        before.append(_scores(part, active, snapshot.fresh, active.templates[asked[-1], 0], k))
+        fitted = new(part)
+        after.append(_scores(part, fitted, torch.zeros_like(snapshot.fresh), fitted.templates[asked[-1], 0], k))
+    return judge(_exam(snapshot, torch.cat(asked)), torch.cat(before), torch.cat(after))
+
+
+def _exam(snapshot: Snapshot, asked: Tensor) -> Exam:
     labels = snapshot.labels[asked]
     is_old = torch.isin(labels, snapshot.labels[~snapshot.fresh])
     return Exam(labels=labels, groups=snapshot.groups[asked], old=is_old, label_ids=snapshot.label_ids)
@@ -82,7 +112,7 @@ def day_of(snapshot: Snapshot, version: Contender, *, fresh: Tensor) -> Day:
     )
 
 
-def scores_of(snapshot: Snapshot, version: Contender, fresh: Tensor, queries: Tensor, k: int | None) -> Tensor:
+def _scores(snapshot: Snapshot, version: Contender, fresh: Tensor, queries: Tensor, k: int | None) -> Tensor:
     """Score queries as the day would."""
     day = day_of(snapshot, version, fresh=fresh)
     adapter = fit_adapter(version.files.description, day, k)

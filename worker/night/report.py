@@ -28,7 +28,7 @@ def report_of(
         "from_version": start.active.number,
         "input_size": candidate.network.input_size,
         "samples": {
-            "trained": int(snapshot.training.sum()) + candidate.unlabelled_count,
+            "trained": candidate.is_trained * int(snapshot.training.sum()) + candidate.unlabelled_count,
             "unlabelled": variation.row_count if variation else candidate.unlabelled_count,
             "held_out": int(snapshot.held_out.sum()),
             "new": int(snapshot.fresh.sum()),

@@ -1,6 +1,7 @@
 """One night, from its snapshot to its verdict. Running it again, or twice at once, is harmless."""
 
 import time
+from functools import partial
 
 import sqlalchemy as sa
 import torch
@@ -17,7 +18,7 @@ from app.store.queries import lacks_template
 from app.store.tables import NightState, nights, samples
 from worker.methods.contract import Candidate, Run
 from worker.night.attempt import Attempt
-from worker.night.examination import Contender, examine, require_evidence
+from worker.night.examination import Contender, examine, examine_in_folds, require_evidence
 from worker.night.images import NightImages
 from worker.night.plan import Start, plan_night, read_start
 from worker.night.publish import conclude, write_candidate, write_support
@@ -26,7 +27,7 @@ from worker.night.report import report_of
 from worker.night.snapshot import Snapshot, store_roles, take_snapshot
 from worker.night.support import Encoding, carry_patches, encode_samples
 from worker.night.training import train
-from worker.night.unlabelled import examine_in_folds, guessed_ids, should_only_guess, with_variation
+from worker.night.unlabelled import guessed_ids, should_only_guess, with_variation
 
 TRAINED, ENCODED = 0.7, 0.97  # the progress at the end of each stage
 JUDGED = (NightState.PROMOTED, NightState.REJECTED, NightState.AWAITING_APPROVAL)
@@ -50,7 +51,7 @@ def run_night(store: Store, settings: Settings, attempt: Attempt) -> NightState:
         progress=lambda fraction: attempt.progress(TRAINED * fraction),
     )
     if only_guesses:
-        candidate = Candidate(network=plan.network, notes={"steps": 0})
+        candidate = Candidate(network=plan.network, is_trained=False, notes={"steps": 0})
     else:
         candidate = train(start, plan, snapshot, images, run)
     version, files = write_candidate(store, attempt, candidate, plan, snapshot.change)
@@ -66,18 +67,18 @@ def run_night(store: Store, settings: Settings, attempt: Attempt) -> NightState:
     erased_good = snapshot.ids_where(snapshot.is_normal & ~snapshot.has_image)
     if stored := read_patches(store, start.active, erased_good, encoder.patch_channels):
         patches |= carry_patches(stored, snapshot, Encoder(start.active_files, hardware), encode)
-    new = Contender(files, templates, images)
-    if unlabelled_ids:
-        unlabelled = torch.cat([encoded.templates[:, 0] for encoded in encode(unlabelled_ids)])
-        new = with_variation(snapshot, new, unlabelled)
+    unlabelled = [encoded.templates[:, 0] for encoded in encode(unlabelled_ids)]
+    new_without_held_out = partial(with_variation, Contender(files, templates, images), unlabelled)
+    new = new_without_held_out(snapshot)
 
     active_size = start.active_files.description["input_size"]
     active_images = NightImages(store, hardware, start.classifier.id, Reading.of(start.active), active_size)
     active = Contender(start.active_files, snapshot.templates, active_images, read_variation(store, start.active))
-    if only_guesses:
-        verdict = examine_in_folds(start, snapshot.without(images.deleted_ids), active, new, unlabelled)
+    remaining = snapshot.without(images.deleted_ids)
+    if candidate.is_trained or snapshot.trained_before.any() or not start.request.gate or start.request.is_rebuild:
+        verdict = examine(start, remaining, active, new, candidate)
     else:
-        verdict = examine(start, snapshot.without(images.deleted_ids), active, new, candidate)
+        verdict = examine_in_folds(start, remaining, active, new_without_held_out)
 
     trained = snapshot.training | (snapshot.trained_before & (not start.request.is_rebuild))
     write_support(store, version, snapshot, new, patches, trained)

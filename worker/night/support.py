@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from app.encoding.encoder import Encoded, Encoder
 from app.encoding.patches import pack_patches, packed_summaries
 from app.errors import NightschoolError
-from app.learning.matching.patch_bank import comparable
+from app.learning.networks.pooling import comparable
 from worker.methods.contract import Candidate
 from worker.night.images import NightImages
 from worker.night.snapshot import Snapshot

@@ -7,16 +7,13 @@ from torch import Tensor
 
 from app.learning.day import fit_adapter
 from app.learning.evidence.guessing import FEWEST_GUESSED, learn_variation
-from app.learning.rows import rows_by_label
-from worker.night.examination import Contender, day_of, exam_of, scores_of
-from worker.night.gate import Verdict, judge
+from worker.night.examination import Contender, day_of
 from worker.night.plan import Start
 from worker.night.snapshot import Snapshot
 
 MOST_GUESSED = 2500  # the newest; each costs as much as teaching it
 # On fewer held-out groups, the gate rejects most versions that are even 8 points better.
 FEW_HELD_OUT = 20
-FOLDS = 5  # each leaves out what the gate would hold out
 
 
 def guessed_ids(snapshot: Snapshot) -> list[str]:
@@ -40,27 +37,10 @@ def should_only_guess(start: Start, snapshot: Snapshot) -> bool:
     )
 
 
-def with_variation(snapshot: Snapshot, new: Contender, unlabelled: Tensor) -> Contender:
-    """The guesses do not go by the held-out samples, so that the gate can judge them."""
+def with_variation(new: Contender, unlabelled: list[Tensor], snapshot: Snapshot) -> Contender:
+    """`unlabelled` is their mu, in parts. Guesses do not go by the held-out samples, so the gate can judge them."""
+    if not unlabelled:
+        return new
     day = day_of(snapshot, new, fresh=torch.zeros_like(snapshot.fresh))
     adapter = fit_adapter(new.files.description, day, None)
-    return replace(new, variation=learn_variation(adapter, day.mu, day.labels, unlabelled))
-
-
-def examine_in_folds(
-    start: Start, snapshot: Snapshot, active: Contender, new: Contender, unlabelled: Tensor
-) -> Verdict:
-    """Hold out each fifth of the groups in turn, and guess again without it. No network has trained on any of them."""
-    folds, rows = torch.full_like(snapshot.labels, -1), snapshot.kept.nonzero()[:, 0]
-    for label_rows in (rows[part] for part in rows_by_label(snapshot.labels[rows])):
-        distinct, order = snapshot.groups[label_rows].unique(return_inverse=True)
-        if len(distinct) > 1:
-            folds[label_rows] = order % FOLDS
-    asked, before, after, k = [], [], [], start.classifier.settings["k"]
-    for fold in folds[folds >= 0].unique():
-        part = replace(snapshot, held_out=folds == fold)
-        asked.append(part.held_out.nonzero()[:, 0])
-        before.append(scores_of(part, active, snapshot.fresh, active.templates[asked[-1], 0], k))
-        guessed = with_variation(part, replace(new, variation=None), unlabelled)
-        after.append(scores_of(part, guessed, torch.zeros_like(snapshot.fresh), new.templates[asked[-1], 0], k))
-    return judge(exam_of(snapshot, torch.cat(asked)), torch.cat(before), torch.cat(after))
+    return replace(new, variation=learn_variation(adapter, day.mu, day.labels, torch.cat(unlabelled)))

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
+from app.learning.networks.pooling import comparable
 from app.learning.rows import label_means
 
 SUMMARY_ROWS = 32  # patches kept of an image; on magnets' training set, keeping all 256 finds defects no better
@@ -18,12 +18,6 @@ WORST_CELLS = 3  # an image is as odd as the mean of these, since one patch alon
 # How fast the log odds of a defect grow with the logarithm of that distance. A usual good part gets about 0.02.
 ODDS_SLOPE = 10
 HEAT_SLOPE = 4  # the same for a heat map's cells; gentler, so that the strongest defects do not all look alike
-
-
-def comparable(patches: Tensor) -> Tensor:
-    """Take from patches [..., cells, channels] what their whole image shares, such as its exposure."""
-    units = normalize(patches.float(), dim=-1)
-    return units - units.mean(dim=-2, keepdim=True)
 
 
 def summarise(patches: Tensor) -> Tensor:

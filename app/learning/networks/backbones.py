@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from app.errors import BadInput
-from app.learning.networks.pooling import Part, Weighting, join, pool
+from app.learning.networks.pooling import Part, Weighting, join, pool, pool_odd
 
 LOCAL_CROP_SIDE, GLOBAL_CROP_SIDE = 7, 16  # in patches: the two grids that DINOv2 was pretrained on
 SMALLEST_GENERAL_VIEW = 168  # pixels; a backbone that never saw small crops learns too little from a smaller view
@@ -21,11 +21,13 @@ class Backbone(nn.Module, ABC):
     top_depth: int  # the blocks after this many are the top, which goes on learning when images are erased
     patch_depths: list[int]  # the patches that inspection compares are the sum of the outputs of these blocks
     parts: list[Part]  # in order of their blocks
+    usual_patches: Tensor | None  # [kinds, channels], if a night has added the odd part
     smooths_positions = True  # for small grids; format 1 read the table as it was stored
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
+        self.register_buffer("usual_patches", None)
 
     @property
     @abstractmethod
@@ -74,9 +76,15 @@ class Backbone(nn.Module, ABC):
             here = [part for part in parts if part.block == count]
             if here or count in self.patch_depths:
                 tokens = self.tokens(hidden)
-                pooled += [pool(part, *tokens) for part in here]
                 patches += [tokens[1]] if count in self.patch_depths else []
+                pooled += [self._pool(part, *tokens, patches) for part in here]
         return join(parts, pooled), patches
+
+    def _pool(self, part: Part, class_token: Tensor | None, patches: Tensor, compared: list[Tensor]) -> Tensor:
+        if part.weighting != "odd":
+            return pool(part, class_token, patches)
+        assert self.usual_patches is not None
+        return pool_odd(patches[..., : part.width], sum(compared[1:], compared[0]), self.usual_patches)
 
 
 class Transformer(Backbone):

@@ -9,8 +9,10 @@ from torch.nn.functional import normalize
 
 # How fast a patch's weight falls from the centre: to a third half way to an edge, and a fiftieth at the edge.
 CENTRE_FALL = 4
+# A patch weighs as this power of its squared distance from the usual ones. On magnets' training set, 2 to 6 do alike.
+ODDNESS_POWER = 3
 
-Weighting = Literal["class", "mean", "centre", "position"]
+Weighting = Literal["class", "mean", "centre", "position", "odd"]
 
 
 class Part(NamedTuple):
@@ -43,6 +45,24 @@ def pool(part: Part, class_token: Tensor | None, patches: Tensor) -> Tensor:
         patches[..., half:] * (towards_centre * down)[:, None],
     )
     return torch.cat(moments, dim=2).sum(dim=1)
+
+
+def comparable(patches: Tensor) -> Tensor:
+    """Take from patches [..., cells, channels] what their whole image shares, such as its exposure."""
+    units = normalize(patches.float(), dim=-1)
+    return units - units.mean(dim=-2, keepdim=True)
+
+
+def pool_odd(patches: Tensor, compared: Tensor, usual: Tensor) -> Tensor:
+    """Return how the oddest of the `patches` differ from the rest, however few they are and wherever they lie.
+
+    A cell is odd if its patch in `compared` [batch, cells, channels] is far from all the `usual` [kinds, channels].
+    """
+    compared = comparable(compared)
+    crossed = (usual.square().sum(dim=1) - 2 * compared @ usual.transpose(0, 1)).amin(dim=2)
+    distances = (crossed + compared.square().sum(dim=2)).clamp(min=1e-6)
+    weights = (ODDNESS_POWER * distances.log()).softmax(dim=1) - 1 / distances.shape[1]
+    return (patches * weights[:, :, None]).sum(dim=1)
 
 
 def join(parts: Sequence[Part], pooled: Sequence[Tensor]) -> Tensor:

@@ -16,6 +16,9 @@ from app.learning.networks.pooling import Part
 
 DEFAULT_INPUT_SIZE = 224  # that of every supported backbone's pretraining
 HEAD_RANK = 64
+ODD_WIDTH = 384  # channels, at most
+ODD_SHARE = 1  # beside all other parts together; on magnets' training set, a half to five do alike
+USUAL_PATCHES = "usual_patches.safetensors"
 INITIAL_LOG_VARIANCE = -3.0  # noise of a fifth of a feature's usual size
 
 
@@ -96,9 +99,22 @@ class PretrainedNetwork(Network):
 
     def renew(self, input_size: int | None) -> None:
         self.input_size = input_size or self.input_size
-        if self.backbone.parts != self.backbone.latest_parts():
+        if [part for part in self.backbone.parts if part.weighting != "odd"] != self.backbone.latest_parts():
             self.backbone.parts, self.backbone.smooths_positions = self.backbone.latest_parts(), True
             self._start_head()
+
+    @property
+    def attends_to_odd(self) -> bool:
+        return self.backbone.usual_patches is not None
+
+    def attend_to_odd(self, usual_patches: Tensor) -> None:
+        """Add a part that is pooled from the patches least like these. All its images must be encoded again."""
+        backbone = self.backbone
+        width = min(ODD_WIDTH, usual_patches.shape[1])
+        weight = (ODD_SHARE * sum(part.weight**2 * part.width for part in backbone.parts) / width) ** 0.5
+        backbone.parts = [*backbone.parts, Part(len(backbone.blocks), "odd", width, round(weight, 2))]
+        backbone.usual_patches = usual_patches
+        self._start_head()
 
     def stem(self, pixels: Tensor) -> Tensor:
         """Map pixels [batch, 3, size, size] in 0 to 1 to the first block's input."""
@@ -129,11 +145,15 @@ class PretrainedNetwork(Network):
     def save(self, folder: Path) -> None:
         self.backbone.model.save_pretrained(folder)
         save_file(self.vae.state_dict(), folder / "vae.safetensors")
+        if self.backbone.usual_patches is not None:
+            save_file({"patches": self.backbone.usual_patches.contiguous()}, folder / USUAL_PATCHES)
 
     @classmethod
     def load(cls, folder: Path, description: dict[str, Any]) -> Self:
         settings = {name: description[name] for name in ("input_size", "mean", "deviation")}
         _set_features(backbone := load_backbone(folder), description)
+        if any(part.weighting == "odd" for part in backbone.parts):
+            backbone.usual_patches = load_file(folder / USUAL_PATCHES)["patches"]
         network = cls(backbone, **settings)
         network.vae.load_state_dict(load_file(folder / "vae.safetensors"))
         return network.eval()

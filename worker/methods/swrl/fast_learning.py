@@ -40,7 +40,7 @@ def learn(
         )
     else:
         assert isinstance(cortex, PretrainedCortex)
-        size, augmentation = cortex.network.backbone.view_size(input_size), sleep_pretrained.AUGMENTATION
+        size, augmentation = sleep_pretrained.views_for(cortex.network)
         day = replace(
             lessons,
             labels=labels.unique(return_inverse=True)[1],
