@@ -24,7 +24,7 @@ from tests.pictures import saved
 
 SIDE = 112  # 8 by 8 cells
 SPOT_ROW, SPOT_COLUMN = 1, 6  # far from the centre, which the templates attend to
-MARKS = ("black", "white", "brown")
+MARKS = ("black", "white", "red")
 seeds = st.integers(0, 10_000)
 
 
@@ -204,7 +204,8 @@ def test_the_command_lays_each_map_over_the_region_that_it_covers(server, tmp_pa
 def test_a_night_notices_that_labels_differ_in_small_marks_and_keeps_attending_to_them(server, line):
     def marked(count, start):
         def picture(colour, seed):
-            chance, image = random.Random(seed), Image.open(io.BytesIO(tiles("", 1, start=seed)[0].image))
+            chance = random.Random(seed)
+            image = Image.frombytes("RGB", (3, 3), chance.randbytes(27)).resize((SIDE, SIDE), Image.Resampling.BICUBIC)
             left, top = chance.choice([3, SIDE - 11]), chance.randrange(3, SIDE - 11)
             ImageDraw.Draw(image).ellipse((left, top, left + 7, top + 7), colour)
             return Sample(colour, saved(image))

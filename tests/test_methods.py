@@ -1,5 +1,7 @@
 """The night's learning code on its own, on the CPU and on a GPU if there is one. It needs no web or database."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -8,13 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.learning.networks.backbones import Dinov2, ResNet, Vit
+from app.learning.networks.pooling import Part
 from app.learning.networks.pretrained import PretrainedNetwork
 from app.learning.recipes import SleepOptions
 from tests.pictures import drawing
 from worker.methods.augment import Augmentation, view
 from worker.methods.contract import Lessons, Past, Run
 from worker.methods.contrastive import cosine_loss, margin_loss
-from worker.methods.planning import sample_weights, step_count
+from worker.methods.planning import blend_for, sample_weights, step_count
 from worker.methods.sleep import sleep
 from worker.methods.training import draw_rows, train
 
@@ -165,3 +168,14 @@ def test_dinov2_reads_small_grids_from_the_positions_of_its_local_crops_and_keep
     assert backbone.model.embeddings.position_embeddings.shape[1] == 1 + 37**2
     backbone.cut_positions(8 * side)  # as stored versions have it
     assert torch.allclose(smooth, backbone.model.embeddings(pixels), atol=1e-6)
+
+
+def test_training_is_gentler_only_where_the_labels_show_in_the_last_block_and_not_in_the_first():
+    parts, labels = [Part(1, "centre", 8, 1), Part(3, "class", 8, 1)], torch.arange(200) % 4
+    noise, signal = torch.randn(200, 16, generator=torch.Generator().manual_seed(0)), torch.eye(8)[labels]
+
+    def blend(early, late):
+        mu = noise + torch.cat([early * signal, late * signal], dim=1)
+        return blend_for(parts, SimpleNamespace(templates=mu[:, None], labels=labels), SleepOptions(blend=1))
+
+    assert blend(0, 3) < blend(3, 3) == blend(3, 0) == blend(0, 0) == 1

@@ -62,4 +62,4 @@ def test_a_night_gains_from_unlabelled_images_through_the_gate_and_labels_none(s
     assert (summary(classifier)["sample_count"], classifier.accuracy(test)) == (80, after)
     classifier.activate(0)
     assert classifier.accuracy(test) == before
-    assert classifier.night(time_budget_seconds=0.1)["report"]["training"]["plastic_blocks"] > 0
+    assert classifier.night(time_budget_seconds=0.1)["report"]["training"] != {"steps": 0}

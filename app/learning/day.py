@@ -34,8 +34,11 @@ def fit_adapter(description: dict[str, Any], day: Day, k: int | None) -> Adapter
     if k is not None:
         return Plain(voters=k)
     if name == "whitening":
-        if not (parts := [Part(**part) for part in description.get("pooling", [])]):
-            return fit_whitening(day.mu, day.labels, variation=day.variation)  # format 1, which must answer as it did
+        parts = [Part(**part) for part in description.get("pooling", [])]
+        # Format 1 lists no parts, and must answer as it did. Beside the odd part, samples of one object under several
+        # lights would pull the weights towards whatever tells objects apart, and not their defects.
+        if not parts or parts[-1].weighting == "odd":
+            return fit_whitening(day.mu, day.labels, variation=day.variation)
         widths = torch.tensor([part.width for part in parts])
         weights = fit_part_weights(day.mu, day.labels, parts).repeat_interleave(widths)
         return fit_whitening(day.mu, day.labels, weights, day.variation)

@@ -31,3 +31,10 @@ def label_means(values: Tensor, labels: Tensor, label_count: int) -> Tensor:
     """Average [rows, width] into [label_count, width]. A label without rows gets zeros."""
     sums = values.new_zeros(label_count, values.shape[1]).index_add_(0, labels, values)
     return sums / labels.bincount(minlength=label_count).clamp(min=1)[:, None]
+
+
+def explained_share(values: Tensor, labels: Tensor) -> float:
+    """Return the share of the variance of [rows, width] that lies between labels, which run from 0 without gaps."""
+    label_count = int(labels.max()) + 1
+    within = (values - label_means(values, labels, label_count)[labels]).square().sum()
+    return float(1 - within / max(1, len(values) - label_count) / values.var(dim=0).sum().clamp(min=1e-9))

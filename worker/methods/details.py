@@ -17,7 +17,7 @@ from app.learning.matching.adapter import fit_whitening
 from app.learning.matching.scores import score
 from app.learning.networks.pooling import comparable
 from app.learning.networks.pretrained import PretrainedNetwork
-from app.learning.rows import fair_share, label_means
+from app.learning.rows import explained_share, fair_share, label_means
 from worker.methods.contract import Lessons, Run
 from worker.methods.encoding import encode
 
@@ -32,7 +32,7 @@ LEAST_Z = 2.0  # the gain must be plain, since it takes the place of a night's t
 def attending_to_details(network: PretrainedNetwork, lessons: Lessons, run: Run) -> PretrainedNetwork | None:
     """Return a copy of the network with the odd part, if that clearly tells the training samples apart better."""
     mu, labels = lessons.templates[:, 0], lessons.labels
-    if network.attends_to_odd or not lessons.all_have_images or _explained_share(mu, labels) > MOST_EXPLAINED:
+    if network.attends_to_odd or not lessons.all_have_images or explained_share(mu, labels) > MOST_EXPLAINED:
         return None
     generator = torch.Generator().manual_seed(0)  # of its own, so that a trial in vain leaves the training as it was
     rows = fair_share(labels, TRIAL_ROWS, generator)
@@ -40,12 +40,6 @@ def attending_to_details(network: PretrainedNetwork, lessons: Lessons, run: Run)
     attending.attend_to_odd(_usual_patches(attending, lessons, run, generator))
     tried, labels = encode(attending.to(run.device), lessons.images, rows, run)[:, 0], labels[rows]
     return attending.cpu() if _gain_z(mu[rows], tried, labels) >= LEAST_Z else None
-
-
-def _explained_share(mu: Tensor, labels: Tensor) -> float:
-    label_count = int(labels.max()) + 1
-    within = (mu - label_means(mu, labels, label_count)[labels]).square().sum() / max(1, len(mu) - label_count)
-    return float(1 - within / mu.var(dim=0).sum().clamp(min=1e-9))
 
 
 @torch.no_grad()

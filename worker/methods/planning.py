@@ -1,11 +1,14 @@
 """How a night on a pretrained backbone spends its work: on which samples, and for how many steps."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from app.learning.networks.pooling import Part
 from app.learning.recipes import SleepOptions
+from app.learning.rows import explained_share
 from worker.methods.contract import Lessons
 
 BATCH = 16
@@ -15,6 +18,9 @@ MOST_VIEWED_PIXELS = 320 * BATCH * 98**2
 FEWEST_BOUNDED_STEPS = 160  # larger views get fewer steps, but below this a night learns too little
 LARGEST_LABEL_IN_MEDIANS = 2
 MOST_REPLAY_PER_NEW = 4
+# The last block explains 6 times as much as the first on pacs, and at most twice as much on five other training sets.
+KNOWN_RATIO, LEAST_KNOWN_SHARE = 3, 0.1
+KNOWN_BLEND = 0.6  # of the usual blend; on a split of pacs' training set, 0.3 to 0.6 gain twice as much as 1
 
 
 def sample_weights(lessons: Lessons, options: SleepOptions) -> Tensor:
@@ -42,3 +48,16 @@ def step_count(weights: Tensor, size: int, options: SleepOptions) -> int:
     most_steps = max(FEWEST_BOUNDED_STEPS, MOST_VIEWED_PIXELS / size**2 / BATCH)
     steps = min(options.epochs * float(weights.sum()) / BATCH, most_steps)
     return math.ceil(options.effort * max(FEWEST_STEPS, steps))
+
+
+def blend_for(parts: Sequence[Part], lessons: Lessons, options: SleepOptions) -> float:
+    """Keep more of the starting weights where the labels are kinds of thing that the backbone knows already.
+
+    Such labels show in its last block and hardly in its first. A full night would trade what it knows of them in any
+    guise for the few guises that were taught.
+    """
+    values = lessons.templates[:, 0].split([part.width for part in parts], dim=1)
+    last = next(index for index, part in enumerate(parts) if part.block == parts[-1].block)
+    early, late = (explained_share(values[index], lessons.labels) for index in (0, last))
+    is_known = late >= max(LEAST_KNOWN_SHARE, KNOWN_RATIO * early)
+    return options.blend * (KNOWN_BLEND if is_known else 1)

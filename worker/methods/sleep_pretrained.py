@@ -23,7 +23,7 @@ from worker.methods.augment import Augmentation, view
 from worker.methods.contract import Candidate, Lessons, Run
 from worker.methods.contrastive import PrototypeLoss
 from worker.methods.details import attending_to_details
-from worker.methods.planning import BATCH, sample_weights, step_count
+from worker.methods.planning import BATCH, blend_for, sample_weights, step_count
 from worker.methods.training import draw_rows, train
 from worker.methods.upright import has_no_upright
 
@@ -94,9 +94,10 @@ def sleep_pretrained(network: PretrainedNetwork, lessons: Lessons, options: Slee
     steps = train(loss_of, [*rates, *objective.groups()], batches(), steps=steps, run=run.part(0.02, 1))
     network.zero_grad()
     # Averaging with the starting weights keeps what the backbone knew and the samples cannot show.
+    blend = blend_for(backbone.parts, lessons, options)
     for weight, start in zip(backbone.parameters(), starting_weights, strict=True):
-        weight.detach().lerp_(start, 1 - options.blend)
-    notes = {"steps": steps, "plastic_blocks": plastic_count, "view_size": size, "quarter_turns": turns}
+        weight.detach().lerp_(start, 1 - blend)
+    notes = {"steps": steps, "plastic_blocks": plastic_count, "view_size": size, "quarter_turns": turns, "blend": blend}
     return Candidate(network=network, notes=notes)
 
 
