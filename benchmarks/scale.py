@@ -11,15 +11,17 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import sqlalchemy as sa
 import torch
 
-from app.encoding.encoder import pack
+from app.encoding.encoder import pack, unpack
+from app.encoding.patches import write_patches
 from app.store.blobs import version_key
-from app.store.queries import active_version, add_templates, ensure_labels, get_classifier, next_change
-from app.store.tables import new_id, samples, versions
+from app.store.queries import active_version, add_templates, ensure_labels, get_classifier, next_change, template_under
+from app.store.tables import new_id, samples, templates, versions
 from benchmarks.harness import Figures, parse_arguments, print_table, run_all
 from benchmarks.image_sets import load, shots
-from benchmarks.processes import peak_megabytes
+from benchmarks.processes import peak_megabytes, resident_megabytes
 from benchmarks.server import Classifier, Server
 from benchmarks.timing import median_ms, milliseconds, sender, throughput
 
@@ -111,7 +113,62 @@ def many(server: Server, data: Path, seed: int) -> Figures:
     return figures | {"predict, median ms": statistics.median(times), "peak MB": peak_megabytes(server.process.pid)}
 
 
-RUNS = {"1000": partial(sized, label_count=50), "100000": partial(sized, label_count=5000), "50-slept": many}
+def copy_samples(classifier: Classifier, copies: int) -> None:
+    """Store each sample so many times more, with its patches and a slightly different template."""
+    store, generator = classifier.server.open_store(), torch.Generator().manual_seed(0)
+    with store.write() as connection:
+        row = get_classifier(connection, classifier.name)
+        version, change = active_version(connection, row), next_change(connection, row.id)
+        stored = sa.select(samples.c.label_id, templates.c.data, templates.c.patches)
+        for original in connection.execute(stored.join(templates, template_under(version.id))).all():
+            template = unpack([original.data])[0]
+            data = {
+                new_id(): pack(template + 0.2 * torch.randn(template.shape, generator=generator)) for _ in range(copies)
+            }
+            shared = {"classifier_id": row.id, "label_id": original.label_id, "change": change, "media_type": ""}
+            rows = [shared | {"id": id, "content_hash": id, "has_image": False, "captured": False} for id in data]
+            connection.execute(samples.insert(), rows)
+            add_templates(connection, version.id, data)
+            write_patches(connection, version.id, dict.fromkeys(data, original.patches))
+    store.close()
+
+
+def good_parts(server: Server, data: Path, seed: int) -> Figures:
+    """Inspection with magnets' 200 good parts, and with a hundred of each. Beside it, a classifier of two labels."""
+    train, asked = (
+        load(data / "magnets.zip", "train"),
+        [s.image for s in shots(load(data / "magnets.zip", "test"), 10, seed)],
+    )
+    plain, line, figures = server.create(), server.create(), {}
+    plain.teach(shots([sample for sample in train if sample.label in ("good", "crack")], 10, seed))
+    line.teach([sample for sample in train if sample.label == "good"])
+
+    def time_predictions(name: str, classifier: Classifier) -> None:
+        classifier.settled(train[:1], explain=True)
+        for query, suffix in (("", ""), ("?explain=true", ", explained")):
+            figures[f"{name}{suffix}, ms"] = median_ms(
+                sender(server.http, f"/v1{classifier.path}/predict{query}"), asked
+            )
+
+    time_predictions("no inspection", plain)
+    server.call("DELETE", plain.path)
+    for name, copies in (("200", 0), ("20,000", 99)):
+        server.kill()
+        if copies:
+            copy_samples(line, copies)
+        server.start()
+        line.predict(train[:1])
+        figures[f"{name}, MB"] = resident_megabytes(server.process.pid)
+        time_predictions(name, line)
+    return figures
+
+
+RUNS = {
+    "1000": partial(sized, label_count=50),
+    "100000": partial(sized, label_count=5000),
+    "50-slept": many,
+    "good-parts": good_parts,
+}
 
 if __name__ == "__main__":
     print_table("Run", run_all(RUNS, parse_arguments(__doc__, list(RUNS))))

@@ -35,9 +35,9 @@ def test_sleep_improves_a_pretrained_backbone_and_the_gate_stops_a_useless_night
     classifier, test = server.create(**shallow_dino | {"input_size": 28}), dots(COLOURS, 100, start=500)
     classifier.teach(dots(COLOURS, 200))
     before = classifier.accuracy(test)
-    idle = classifier.night(options={"effort": 0.02, "learning_rate": 0})
+    idle = classifier.night(options={"effort": 0.02, "learning_rate": 0, "details": False})
     assert (idle["state"], idle["version"], summary(classifier)["version"]) == ("rejected", 1, 0)
-    night = classifier.night(options={"epochs": 8, "learning_rate": 1e-4, "blend": 1})
+    night = classifier.night(options={"epochs": 8, "learning_rate": 1e-4, "blend": 1, "details": False})
     assert (night["state"], night["version"], night["progress"]) == ("promoted", 2, 1), night["reason"]
     assert night["report"]["device"] == "cpu"
     assert classifier.accuracy(test) > before + 10
