@@ -126,6 +126,10 @@ def test_good_parts_alone_find_a_defect_and_a_good_sample_counts_until_it_is_del
     assert [answer["label"] for answer in line.predict(spotted)] == [None] * 6
     assert stored_patches(server, [allowed]) == 0
 
+    [captured] = line.predict(spotted[:1], capture=True)
+    [waiting] = server.call("GET", f"{line.path}/review")["items"]
+    assert (waiting["suggested_label"], waiting["novelty"]) == (None, pytest.approx(captured["novelty"], abs=1e-3))
+
 
 def test_the_normal_label_can_be_named_later_and_follows_a_renaming(server, line):
     ids = line.teach(tiles("good", 30) + tiles("stain", 8, start=100, spot="red"))
@@ -143,10 +147,11 @@ def test_the_normal_label_can_be_named_later_and_follows_a_renaming(server, line
 
 
 def test_the_bank_follows_nights_and_a_rollback_after_the_images_are_erased(server, shallow_dino):
-    line = server.create(**shallow_dino | {"input_size": SIDE}, normal_label="good", keep_images=False)
+    line = server.create(**shallow_dino | {"input_size": SIDE}, keep_images=False)
     ids = line.teach(tiles("good", 30))
     line.teach(tiles("stain", 8, start=100, spot="red"))
     line.night(gate=False, options={"effort": 0.05, "ripple_steps": 1})
+    server.call("PATCH", line.path, json={"normal_label": "good"})  # only now, when its images are gone
     line.teach(tiles("rust", 8, start=200, spot="yellow"))
     line.night(gate=False, options={"effort": 0.2, "ripple_steps": 1, "top_learning_rate": 3e-4})
     assert (summary(line)["images_held"], stored_patches(server, ids)) == (0, 3 * 30)

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.learning.networks.backbones import Dinov2, ResNet, Vit
-from app.learning.networks.pooling import Part
+from app.learning.networks.pooling import Part, comparable
 from app.learning.networks.pretrained import PretrainedNetwork
 from app.learning.recipes import SleepOptions
 from tests.pictures import drawing
@@ -179,3 +179,17 @@ def test_training_is_gentler_only_where_the_labels_show_in_the_last_block_and_no
         return blend_for(parts, SimpleNamespace(templates=mu[:, None], labels=labels), SleepOptions(blend=1))
 
     assert blend(0, 3) < blend(3, 3) == blend(3, 0) == blend(0, 0) == 1
+
+
+@pytest.mark.parametrize("backbone", ["dinov2", "vit", "resnet"])
+def test_the_odd_part_adds_to_a_template_and_survives_saving_and_renewing(backbone, tmp_path):
+    network, images = tiny(backbone), pictures(4)[0]
+    plain, patches = network.templates_and_patches(images)
+    network.attend_to_odd(comparable(patches)[0, :3].detach())
+    extended = network(images)
+    assert extended.shape[2] > plain.shape[2]
+    assert torch.allclose(extended[..., : plain.shape[2]], plain)
+    network.save(tmp_path)
+    loaded = type(network).load(tmp_path, network.describe())
+    loaded.renew(None)
+    assert torch.allclose(loaded(images), extended, atol=1e-5)

@@ -8,13 +8,14 @@ import sqlalchemy as sa
 import torch
 
 from app.encoding.encoder import Encoded, unpack
-from app.encoding.stored import encode_stored
+from app.encoding.stored import encode_stored, read_uploads
 from app.errors import BadInput
 from app.learning.evidence.review import most_useful
-from app.operations.predict import Candidate, as_prediction
+from app.operations.predict import Candidate, Prediction, as_prediction
 from app.service import Service
+from app.serving.served import Served
 from app.store.queries import Paging, get_classifier, has_template, template_under
-from app.store.tables import samples, templates
+from app.store.tables import Row, samples, templates
 
 MOST_RANKED = 5000
 MOST_ENCODED = 256  # by one request, after a swap has left the queue without templates
@@ -74,9 +75,21 @@ def review_queue(service: Service, name: str, paging: Paging) -> Queue:
     ]
     end = start + paging.limit
     order = most_useful(taught.adapter.queries(mu).directions, torch.tensor(margins or [0.0] * len(rows)), end)
-    items = []
+    inspected, items = _inspect(service, served, classifier, [rows[index].id for index in order[start:]]), []
     for index in order[start:]:
-        row, p = rows[index], predictions[index] if predictions else None
+        row = rows[index]
+        p = inspected.get(row.id, predictions[index]) if predictions else None
         opinion = (p.label, p.novelty, p.candidates) if p else (None, 1.0, [])
         items.append(Waiting(row.id, *opinion, row.external_id, row.metadata, row.created_at))
     return Queue(items, str(end) if end < len(rows) else None, count, len(rows))
+
+
+def _inspect(service: Service, served: Served, classifier: Row, sample_ids: list[str]) -> dict[str, Prediction]:
+    """A template does not show a small defect, so look at the images again before suggesting that any is good."""
+    predictions = {}
+    for uploads in read_uploads(service.store, classifier.id, sample_ids if served.inspects(classifier) else []):
+        encoded = served.encode(list(uploads.values()), with_patches=True)
+        found = served.answer(classifier, encoded, among=None, top_k=CANDIDATE_COUNT, neighbor_count=0)
+        for sample_id, answer in zip(uploads, found.answers, strict=True):
+            predictions[sample_id] = as_prediction(classifier, answer, found.labels, {}, None)
+    return predictions

@@ -64,7 +64,7 @@ def run_night(store: Store, settings: Settings, attempt: Attempt) -> NightState:
         total=int(snapshot.has_image.sum()) + len(unlabelled_ids),
     )
     templates, patches = encode_samples(snapshot, candidate, encode)
-    erased_good = snapshot.ids_where(snapshot.is_normal & ~snapshot.has_image)
+    erased_good = snapshot.ids_where(snapshot.needs_patches & ~snapshot.has_image)
     if stored := read_patches(store, start.active, erased_good, encoder.patch_channels):
         patches |= carry_patches(stored, snapshot, Encoder(start.active_files, hardware), encode)
     unlabelled = [encoded.templates[:, 0] for encoded in encode(unlabelled_ids)]

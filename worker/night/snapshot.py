@@ -42,7 +42,7 @@ class Snapshot:
     trained_before: Tensor  # the active version learnt from it
     fresh: Tensor
     has_image: Tensor
-    is_normal: Tensor  # it has the label of good parts
+    needs_patches: Tensor  # it is a good part, or was one and its patches could not be made again later
     kept: Tensor  # it is within the budget of templates, and will count in the candidate's
 
     @property
@@ -71,7 +71,12 @@ def take_snapshot(store: Store, active: Row, *, budget: int, hold_out: bool, reb
         late = connection.scalar(sa.select(sa.func.min(samples.c.change)).where(*lacking))
         change = change if late is None else late - 1
         wanted = ("id", "label_id", "change", "has_image", "corrected", "group_number", "held_out")
-        query = sa.select(*samples.c[wanted], templates.c.data, templates.c.trained)
+        query = sa.select(
+            *samples.c[wanted],
+            templates.c.data,
+            templates.c.trained,
+            templates.c.patches.is_not(None).label("has_patches"),
+        )
         query = query.join(templates, template_under(active.id)).where(own, samples.c.label_id.is_not(None))
         rows = connection.execute(query.order_by(samples.c.id)).all()
         # Over all samples, not only those with a template, so that it is the same under every version.
@@ -117,7 +122,9 @@ def take_snapshot(store: Store, active: Row, *, budget: int, hold_out: bool, reb
         trained_before=_column(rows, lambda row: was_trained(row, active)),
         fresh=_column(rows, lambda row: row.change > active.snapshot_change),
         has_image=_column(rows, lambda row: row.has_image),
-        is_normal=_column(rows, lambda row: row.label_id == normal),
+        needs_patches=_column(
+            rows, lambda row: row.label_id == normal or (row.has_patches and not classifier.keep_images)
+        ),
         kept=ranks < budget,
     )
 

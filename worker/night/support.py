@@ -43,7 +43,7 @@ def encode_samples(snapshot: Snapshot, candidate: Candidate, encode: Encoding) -
     files, patches = encode.encoder.files, dict[str, bytes]()
     templates = torch.zeros(len(snapshot.sample_ids), 2, len(files.manifest["probe"]), dtype=torch.float16)
     is_carried = ~snapshot.has_image | candidate.carries_all
-    is_inspected = snapshot.is_normal & snapshot.kept & snapshot.has_image & files.is_pretrained
+    is_inspected = snapshot.needs_patches & snapshot.kept & snapshot.has_image & files.is_pretrained
     if (others := ~is_carried & ~is_inspected).any():
         templates[others] = torch.cat([encoded.templates for encoded in encode(snapshot.ids_where(others))])
     if good_ids := snapshot.ids_where(is_inspected):
@@ -62,7 +62,7 @@ def encode_samples(snapshot: Snapshot, candidate: Candidate, encode: Encoding) -
 
 def carry_patches(stored: dict[str, Tensor], snapshot: Snapshot, active: Encoder, encode: Encoding) -> dict[str, bytes]:
     """Move the `stored` patches of erased good parts as the patches of the images that are still there have moved."""
-    held = sorted(snapshot.has_image.nonzero()[:, 0].tolist(), key=lambda row: bool(snapshot.is_normal[row]))
+    held = sorted(snapshot.has_image.nonzero()[:, 0].tolist(), key=lambda row: bool(snapshot.needs_patches[row]))
     if compared := snapshot.ids_of(torch.tensor(held[-MOST_COMPARED:], dtype=torch.long)):
         before, after = (
             comparable(encode.images.encode(encoder, compared, with_patches=True).patches).flatten(0, 1)

@@ -1,5 +1,6 @@
 """Summarising a backbone's blocks as one vector. Which parts that has is data in each version's manifest."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -62,6 +63,8 @@ def pool_odd(patches: Tensor, compared: Tensor, usual: Tensor) -> Tensor:
     crossed = (usual.square().sum(dim=1) - 2 * compared @ usual.transpose(0, 1)).amin(dim=2)
     distances = (crossed + compared.square().sum(dim=2)).clamp(min=1e-6)
     weights = (ODDNESS_POWER * distances.log()).softmax(dim=1) - 1 / distances.shape[1]
+    side, finer = math.isqrt(patches.shape[1]), math.isqrt(compared.shape[1] // patches.shape[1])  # 2 in a ResNet
+    weights = weights.reshape(-1, side, finer, side, finer).sum(dim=(2, 4)).flatten(1)
     return (patches * weights[:, :, None]).sum(dim=1)
 
 
