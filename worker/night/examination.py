@@ -8,6 +8,7 @@ from torch import Tensor
 
 from app.encoding.version_files import VersionFiles
 from app.learning.day import Day, fit_adapter
+from app.learning.evidence.groups import RELATED_FRACTION, find_groups
 from app.learning.matching.adapter import Variation
 from app.learning.matching.scores import score
 from app.learning.rows import rows_by_label
@@ -15,7 +16,7 @@ from worker.methods.contract import Candidate
 from worker.night.gate import Exam, Verdict, judge
 from worker.night.images import NightImages
 from worker.night.plan import Start
-from worker.night.readiness import is_enough_to_judge, require_labels
+from worker.night.readiness import FEWEST_TO_SPARE_ONE, is_enough_to_judge, require_labels
 from worker.night.snapshot import Snapshot
 
 FOLDS = 5  # each leaves out what the gate would hold out
@@ -71,17 +72,21 @@ def examine_in_folds(
 ) -> Verdict:
     """Where neither network has trained on any sample, hold out each fifth of the groups in turn.
 
-    `new` gives the candidate as it would be without a snapshot's held-out samples.
+    `new` gives the candidate as it would be without a snapshot's held-out samples. With so many samples to ask, related
+    ones can be left out together. Otherwise a version that recognises objects would match one that sees their defects.
     """
     require_evidence(start, snapshot)
-    folds, rows = (
-        torch.full_like(snapshot.labels, -1),
-        (snapshot.kept & (snapshot.training | snapshot.held_out)).nonzero()[:, 0],
-    )
-    for label_rows in (rows[part] for part in rows_by_label(snapshot.labels[rows])):
-        distinct, order = snapshot.groups[label_rows].unique(return_inverse=True)
+    rows = (snapshot.kept & (snapshot.training | snapshot.held_out)).nonzero()[:, 0]
+    related = find_groups(snapshot.templates[rows, 0], snapshot.labels[rows], fraction=RELATED_FRACTION)
+    folds, groups = torch.full_like(snapshot.labels, -1), snapshot.groups.clone()
+    for places in rows_by_label(snapshot.labels[rows]):
+        label_rows = rows[places]
+        if len(related[places].unique()) >= FEWEST_TO_SPARE_ONE:  # or the label would have too few to ask
+            groups[label_rows] = related[places]
+        distinct, order = groups[label_rows].unique(return_inverse=True)
         if len(distinct) > 1:
             folds[label_rows] = order % FOLDS
+    snapshot = replace(snapshot, groups=groups)
     asked, before, after, k = [], [], [], start.classifier.settings["k"]
     for fold in folds[folds >= 0].unique():
         part = replace(snapshot, held_out=folds == fold)

@@ -6,12 +6,13 @@ from torch.nn.functional import normalize
 
 from app.learning.rows import rows_by_label, spread_evenly
 
-NEAR_FRACTION = 0.25
+NEAR_FRACTION = 0.25  # of the usual distance within a label
+RELATED_FRACTION = 0.5  # which also joins one object's photos under several lights
 ALWAYS_NEAR_DISTANCE = 1e-3
 UNGROUPED = -1
 
 
-def near_distance(units: Tensor, labels: Tensor) -> float:
+def near_distance(units: Tensor, labels: Tensor, fraction: float) -> float:
     """Return the cosine distance under which two samples are near-duplicates.
 
     It is a fraction of the usual distance within a label, since every frame of a fixed camera is close to every other.
@@ -19,10 +20,12 @@ def near_distance(units: Tensor, labels: Tensor) -> float:
     rows = spread_evenly(labels, 32)
     usual = [torch.pdist(units[rows[part]]).median() for part in rows_by_label(labels[rows]) if len(part) > 1]
     typical = float(torch.stack(usual).median()) ** 2 / 2 if usual else 0.0
-    return max(ALWAYS_NEAR_DISTANCE, NEAR_FRACTION * typical)
+    return max(ALWAYS_NEAR_DISTANCE, fraction * typical)
 
 
-def find_groups(mu: Tensor, labels: Tensor, known: Tensor | None = None, *, first_number: int = 0) -> Tensor:
+def find_groups(
+    mu: Tensor, labels: Tensor, known: Tensor | None = None, *, first_number: int = 0, fraction: float = NEAR_FRACTION
+) -> Tensor:
     """Give each row a group number; rows with a number in `known` keep it, and new ones start at `first_number`.
 
     A row joins the group of its nearest grouped neighbour, if it is also near that group's first row. Without that
@@ -30,7 +33,7 @@ def find_groups(mu: Tensor, labels: Tensor, known: Tensor | None = None, *, firs
     """
     units = normalize(mu.float(), dim=1)
     groups = torch.full_like(labels, UNGROUPED) if known is None else known.clone()
-    near, next_group = near_distance(units, labels), first_number
+    near, next_group = near_distance(units, labels, fraction), first_number
     for rows in rows_by_label(labels):
         distances, own = (1 - units[rows] @ units[rows].T).numpy(), groups[rows].numpy()
         for row in (own == UNGROUPED).nonzero()[0]:
