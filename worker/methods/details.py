@@ -11,6 +11,7 @@ from torch import Tensor
 
 from app.encoding.runtimes.precision import mixed_precision
 from app.learning.evidence.calibration import fit_scale, log_losses
+from app.learning.evidence.groups import SUBTLE_SHARE
 from app.learning.evidence.left_out import Fold, leave_out
 from app.learning.evidence.paired import paired_gain
 from app.learning.matching.adapter import fit_whitening
@@ -21,9 +22,6 @@ from app.learning.rows import explained_share, fair_share, label_means
 from worker.methods.contract import Lessons, Run
 from worker.methods.encoding import encode
 
-# The trial costs seconds, so it runs only where labels explain less than this of the templates' variance. They
-# explain 0.1 on magnets, and 0.3 to 0.66 on cifar100, eurosat and grocery.
-MOST_EXPLAINED = 0.2
 TRIAL_ROWS = 256
 USUAL_IMAGES, USUAL_KINDS, ROUNDS = 48, 32, 6  # of k-means; with many more kinds, defects get their own
 LEAST_Z = 2.0  # the gain must be plain, since it takes the place of a night's training
@@ -32,8 +30,8 @@ LEAST_Z = 2.0  # the gain must be plain, since it takes the place of a night's t
 def attending_to_details(network: PretrainedNetwork, lessons: Lessons, run: Run) -> PretrainedNetwork | None:
     """Return a copy of the network with the odd part, if that clearly tells the training samples apart better."""
     mu, labels = lessons.templates[:, 0], lessons.labels
-    if network.attends_to_odd or not lessons.all_have_images or explained_share(mu, labels) > MOST_EXPLAINED:
-        return None
+    if network.attends_to_odd or not lessons.all_have_images or explained_share(mu, labels) > SUBTLE_SHARE:
+        return None  # the trial costs seconds
     generator = torch.Generator().manual_seed(0)  # of its own, so that a trial in vain leaves the training as it was
     rows = fair_share(labels, TRIAL_ROWS, generator)
     attending = copy.deepcopy(network).to(run.device)

@@ -7,11 +7,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from app.learning.evidence.groups import NEAR_FRACTION, RELATED_FRACTION, SUBTLE_SHARE
 from app.learning.evidence.left_out import Fold, leave_out
 from app.learning.matching.adapter import Adapter
 from app.learning.matching.confidence import PRIOR_DISTANCE, Calibration, Usual
 from app.learning.matching.scores import Signs, score
-from app.learning.rows import spread_evenly
+from app.learning.rows import explained_share, spread_evenly
 
 PRIOR_SCALE = 20.0
 PRIOR_ROWS = 3  # how many left-out rows the priors are worth
@@ -54,7 +55,9 @@ def calibrate(adapter: Adapter, mu: Tensor, labels: Tensor, fresh: Tensor, train
     rows = spread_evenly(labels, min(200, max(3, MOST_ROWS // len(present))))
     mu, labels, fresh, folds = mu[rows], labels[rows], fresh[rows], []
     asked = ~trained[rows] & (labels % math.ceil(len(present) / MOST_ASKED_LABELS) == 0)
-    for fold in leave_out(adapter, mu, labels, fresh, asked):
+    # Where labels differ only in details, an object's other photos would give it away, and later ones seem unknown.
+    is_subtle = adapter.prototype_weight and len(present) > 1 and explained_share(mu.float(), labels) < SUBTLE_SHARE
+    for fold in leave_out(adapter, mu, labels, fresh, asked, fraction=RELATED_FRACTION if is_subtle else NEAR_FRACTION):
         folds.append(fold)
         if sum(len(fold.rows) for fold in folds) >= ENOUGH_ROWS:
             break

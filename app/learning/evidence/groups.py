@@ -8,6 +8,9 @@ from app.learning.rows import rows_by_label, spread_evenly
 
 NEAR_FRACTION = 0.25  # of the usual distance within a label
 RELATED_FRACTION = 0.5  # which also joins one object's photos under several lights
+# Labels that explain less than this of the templates' variance may differ only in details. They explain 0.1 on magnets,
+# and 0.3 to 0.66 on cifar100, eurosat and grocery.
+SUBTLE_SHARE = 0.2
 ALWAYS_NEAR_DISTANCE = 1e-3
 UNGROUPED = -1
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from app.learning.evidence.groups import UNGROUPED, find_groups
+from app.learning.evidence.groups import NEAR_FRACTION, UNGROUPED, find_groups
 from app.learning.matching.adapter import Adapter
 from app.learning.matching.scores import Signs, score
 from app.learning.rows import rows_by_label
@@ -22,7 +22,9 @@ class Fold(NamedTuple):
     kept: Tensor  # a mask of the rows that stayed
 
 
-def leave_out(adapter: Adapter, mu: Tensor, labels: Tensor, fresh: Tensor, asked: Tensor) -> Iterator[Fold]:
+def leave_out(
+    adapter: Adapter, mu: Tensor, labels: Tensor, fresh: Tensor, asked: Tensor, *, fraction: float = NEAR_FRACTION
+) -> Iterator[Fold]:
     """Score the `asked` rows with their whole groups of near-duplicates left out of templates and adapter.
 
     A label with only one group is never asked, since nothing would be left of it.
@@ -30,7 +32,7 @@ def leave_out(adapter: Adapter, mu: Tensor, labels: Tensor, fresh: Tensor, asked
     groups, folds = torch.full_like(labels, UNGROUPED), torch.full_like(labels, -1)
     if not len(rows := torch.isin(labels, labels[asked]).nonzero()[:, 0]):
         return
-    groups[rows] = find_groups(mu[rows], labels[rows])
+    groups[rows] = find_groups(mu[rows], labels[rows], fraction=fraction)
     for own in (rows[part] for part in rows_by_label(labels[rows])):
         distinct, order = groups[own].unique(return_inverse=True)
         if len(distinct) > 1:
