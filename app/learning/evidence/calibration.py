@@ -22,7 +22,7 @@ MOST_MARGIN = 0.15  # where a label's own samples are far apart, images from els
 # On splits of four training sets, 4 to 8% of later images of taught labels are more unfamiliar than this.
 UNKNOWN_UNFAMILIARITY = 0.75
 LEAST_ACCEPTED = 0.93  # the share of left-out samples that must keep their label, however unlike each other they are
-FEW_ROWS_MARGIN = 2.5  # over their number: a handful of samples understates how much later images will vary
+FEW_ROWS_MARGIN = 3.3  # over their number, as a share: a handful of samples understates how much later images will vary
 FEWEST_FOR_USUAL = 6  # left-out rows; the means of fewer would make taught labels unknown
 LEAST_USUAL = 0.01  # where labels have nothing in common, a mean sign can be zero or below
 ENOUGH_ROWS = 300
@@ -74,7 +74,7 @@ def calibrate(adapter: Adapter, mu: Tensor, labels: Tensor, fresh: Tensor, train
     if len(present) == 2:  # their templates are not centred, so anything reaches most of the way to a prototype
         stand_ins = Signs.joined(_as_untaught(folds, mu, labels, fresh))
         threshold = min(threshold, (accepted + float(usual.unfamiliarity(stand_ins).median())) / 2)
-    threshold = max(threshold, accepted) + FEW_ROWS_MARGIN / len(truth)
+    threshold = max(threshold, accepted) * (1 + FEW_ROWS_MARGIN / len(truth))
     return replace(calibration, usual=usual, unknown_unfamiliarity=threshold)
 
 
