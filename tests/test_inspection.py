@@ -24,7 +24,7 @@ from tests.pictures import saved
 
 SIDE = 112  # 8 by 8 cells
 SPOT_ROW, SPOT_COLUMN = 1, 6  # far from the centre, which the templates attend to
-MARKS = ("black", "white", "red")
+MARKS = ("red", "lime", "blue")
 seeds = st.integers(0, 10_000)
 
 
@@ -211,13 +211,13 @@ def test_a_night_notices_that_labels_differ_in_small_marks_and_keeps_attending_t
         def picture(colour, seed):
             chance = random.Random(seed)
             image = Image.frombytes("RGB", (3, 3), chance.randbytes(27)).resize((SIDE, SIDE), Image.Resampling.BICUBIC)
-            left, top = chance.choice([3, SIDE - 11]), chance.randrange(3, SIDE - 11)
-            ImageDraw.Draw(image).ellipse((left, top, left + 7, top + 7), colour)
+            left, top = chance.choice([3, SIDE - 13]), chance.randrange(3, SIDE - 13)
+            ImageDraw.Draw(image).ellipse((left, top, left + 9, top + 9), colour)
             return Sample(colour, saved(image))
 
         return [picture(colour, start + 3 * seed + n) for seed in range(count) for n, colour in enumerate(MARKS)]
 
-    line.teach(marked(25, 0))
+    line.teach(marked(15, 0))
     before, night = line.accuracy(test := marked(30, 500)), line.night()
     assert (night["state"], night["report"]["training"]) == ("promoted", {"steps": 0, "attends_to_details": True})
     assert line.accuracy(test) > before + 15

@@ -64,6 +64,14 @@ def test_a_taught_image_is_never_unknown_even_as_a_correction(seed, counts):
     assert novelty.max() < 0.01
 
 
+def test_one_new_label_of_near_copies_does_not_make_the_trained_labels_unknown():
+    old, labels = products([20] * 3, 0, spread=0.6)
+    mu, labels = torch.cat([old, products([8], 1, first=3, spread=0.1)[0]]), torch.cat([labels, torch.full([8], 3)])
+    adapter, is_new = fit_whitening(mu, labels), labels == 3
+    _, signs = score(adapter, products([20] * 3, 2, spread=0.6)[0], mu, labels, is_new, label_count=4)
+    assert share(calibrate(adapter, mu, labels, is_new, trained=~is_new).novelty(signs) > 0.5) < 0.1
+
+
 def test_labels_that_mean_nothing_leave_their_images_known():
     mu, queries = (products([120], seed)[0] for seed in (0, 1))
     [(novelty, *_)] = answers(mu, torch.arange(120) % 6, queries)

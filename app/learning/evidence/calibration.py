@@ -49,9 +49,12 @@ def fit_scale(scores: Tensor, labels: Tensor) -> float:
 def calibrate(adapter: Adapter, mu: Tensor, labels: Tensor, fresh: Tensor, trained: Tensor) -> Calibration:
     """Leave whole groups of near-duplicates out of templates and adapter, and fit on how they are then answered.
 
-    Rows that the network was `trained` on are never the ones left out, since it answers them far too well.
+    Rows that the network was `trained` on are never the ones left out, since it answers them far too well. If most
+    labels have no other rows, as after a night without the gate, the few that do cannot speak for them.
     """
     present, labels = labels.unique(return_inverse=True)
+    if 2 * len(labels[~trained].unique()) <= len(present):
+        return Calibration()
     rows = spread_evenly(labels, min(200, max(3, MOST_ROWS // len(present))))
     mu, labels, fresh, folds = mu[rows], labels[rows], fresh[rows], []
     asked = ~trained[rows] & (labels % math.ceil(len(present) / MOST_ASKED_LABELS) == 0)
