@@ -82,8 +82,18 @@ def test_labels_that_mean_nothing_leave_their_images_known():
 def test_no_confidence_exceeds_the_chance_that_the_image_is_taught_and_their_order_stays(seed):
     generator = torch.Generator().manual_seed(seed)
     scores, distances = torch.rand(30, 4, generator=generator), 2 * torch.rand(30, generator=generator)
-    novelty = Calibration().novelty(Signs(torch.ones(30), torch.ones(30), distances))
+    novelty = Calibration().novelty(Signs(torch.ones(30), torch.ones(30), distances, torch.ones(30)))
     confidences = Calibration().confidences(scores, novelty)
     assert (confidences.amax(dim=1) <= 1 - novelty + 1e-6).all()
     assert torch.equal(confidences.argsort(dim=1), scores.argsort(dim=1))
     assert Calibration().confidences(scores, 0 * novelty).sum(dim=1) == pytest.approx([1] * 30, abs=1e-5)
+
+
+@given(seeds)
+def test_a_mixture_of_taught_labels_is_less_pure_than_a_faint_image_of_one(seed):
+    mu, labels = products([10] * 30, seed, spread=0.3)
+    adapter, everyone = fit_whitening(mu, labels), torch.ones(len(mu), dtype=torch.bool)
+    first, second, third = (mu[labels == label].mean(dim=0) for label in range(3))
+    faint, mixed = torch.lerp(mu.mean(dim=0), first, 0.4), 0.4 * first + 0.3 * second + 0.3 * third
+    _, signs = score(adapter, torch.stack([faint, mixed]), mu, labels, everyone, label_count=30)
+    assert signs.purity[1] < 0.8 * signs.purity[0]

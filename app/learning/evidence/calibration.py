@@ -19,8 +19,8 @@ PRIOR_ROWS = 3  # how many left-out rows the priors are worth
 LABEL_NOISE = 0.02
 DISTANCE_MARGIN = 1.75  # over the 95th percentile: tomorrow's photos differ more from today's than those do among them
 MOST_MARGIN = 0.15  # where a label's own samples are far apart, images from elsewhere are not much further
-# On splits of four training sets, 4 to 8% of later images of taught labels are more unfamiliar than this.
-UNKNOWN_UNFAMILIARITY = 0.75
+# On splits of grocery's training set with 3 to 65 labels, 4 to 5% of later images of taught labels lie beyond this.
+UNKNOWN_UNFAMILIARITY = 0.66
 LEAST_ACCEPTED = 0.93  # the share of left-out samples that must keep their label, however unlike each other they are
 FEW_ROWS_MARGIN = 3.3  # over their number, as a share: a handful of samples understates how much later images will vary
 FEWEST_FOR_USUAL = 6  # left-out rows; the means of fewer would make taught labels unknown
@@ -72,7 +72,8 @@ def calibrate(adapter: Adapter, mu: Tensor, labels: Tensor, fresh: Tensor, train
     if not adapter.prototype_weight or len(present) < 2 or len(truth) < FEWEST_FOR_USUAL:
         return calibration
 
-    usual = Usual(*(max(float(sign.mean()), LEAST_USUAL) for sign in signs))
+    reach, lead, distance, purity = (max(float(sign.mean()), LEAST_USUAL) for sign in signs)
+    usual = Usual(reach, lead, distance, purity, len(present))
     accepted, threshold = float(usual.unfamiliarity(signs).quantile(LEAST_ACCEPTED)), UNKNOWN_UNFAMILIARITY
     if len(present) == 2:  # their templates are not centred, so anything reaches most of the way to a prototype
         stand_ins = Signs.joined(_as_untaught(folds, mu, labels, fresh))

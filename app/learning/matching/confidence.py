@@ -6,12 +6,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from app.learning.matching.scores import NO_RIVAL, Signs
+from app.learning.matching.scores import MOST_SPANNED_LABELS, NO_RIVAL, Signs
 
 UNTESTED_SCALE = 12.0  # with one sample of each label, nothing can be left out, and answers are often wrong
 PRIOR_DISTANCE = 0.8  # between unit vectors, a cosine of 0.6
 # Beside the reach. On splits of four training sets, halving or doubling either moves the AUROC by about a point.
 LEAD_WEIGHT = DISTANCE_WEIGHT = 0.25
+# Purity says little among a few labels, and the most among many. It has half of the say with this many.
+PURITY_HALF_LABELS = 64
+PURITY_WEIGHT = 4  # it varies a quarter as much as the others' sum
 # How fast the log odds of novelty grow. With these, a usual image of a taught label gets about 0.02, and nine in ten
 # look-alikes get more than 0.1.
 UNFAMILIARITY_SLOPE, DISTANCE_SLOPE = 5, 8
@@ -24,12 +27,18 @@ class Usual(NamedTuple):
     reach: float
     lead: float
     distance: float
+    purity: float
+    label_count: int
 
     def unfamiliarity(self, signs: Signs) -> Tensor:
         """Return 0 for a usual image of a taught label, and about 1 for one that has nothing of any label."""
         lead = (signs.lead / self.lead).where(signs.lead != NO_RIVAL, 1)
         distance = (signs.distance.clamp(min=LEAST_DISTANCE) / self.distance).log()
-        return 1 - signs.reach / self.reach + LEAD_WEIGHT * (1 - lead) + DISTANCE_WEIGHT * distance
+        shortfall = 1 - signs.reach / self.reach + LEAD_WEIGHT * (1 - lead) + DISTANCE_WEIGHT * distance
+        if self.label_count > MOST_SPANNED_LABELS:
+            return shortfall
+        impurity = PURITY_WEIGHT * (1 - signs.purity / self.purity)
+        return shortfall.lerp(impurity, self.label_count / (self.label_count + PURITY_HALF_LABELS))
 
 
 @dataclass(frozen=True)

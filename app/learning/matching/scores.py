@@ -1,6 +1,7 @@
 """Scoring a query against templates: which label it is, and how far it lies from all of them."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -17,6 +18,8 @@ HANDICAP = 0.035  # of a prototype's similarity, for each e-fold of samples
 PLENTY = 64  # samples, beyond which a prototype hardly gets better
 TIGHTNESS_PRIOR_ROWS = 2  # a label of one or two samples is taken to be as tight as the others
 LEAST_TIGHTNESS = 0.01  # keeps a label whose samples have nothing in common from dividing by zero
+SPAN_RIDGE = 0.3  # for prototypes that are nearly alike; on splits of the training sets, 0.05 does as well
+MOST_SPANNED_LABELS = 500  # the span's cost grows with their cube, and it is found again after each teaching
 QUERIES_AT_ONCE = 512
 
 
@@ -26,6 +29,7 @@ class Signs(NamedTuple):
     reach: Tensor  # its similarity to the label's prototype, as a share of what the label's own samples reach
     lead: Tensor  # of the label's score over the next
     distance: Tensor  # squared, to the nearest template. Under whitening this is Mahalanobis distance.
+    purity: Tensor  # its similarity to the label's prototype, as a share of what all prototypes together explain
 
     @classmethod
     def joined(cls, parts: Iterable[Signs]) -> Signs:
@@ -38,10 +42,40 @@ class Match(NamedTuple):
     signs: Signs
 
 
-class Prototypes(NamedTuple):
+class Overview(NamedTuple):
+    """How queries lie to the prototypes."""
+
+    similarities: Tensor  # [queries, labels]; NO_SCORE for a label that cannot be answered
+    purities: Tensor  # [queries, labels]
+
+    def rows(self, rows: slice) -> Overview:
+        return Overview(self.similarities[rows], self.purities[rows])
+
+
+@dataclass(frozen=True)
+class Prototypes:
     directions: Tensor  # [labels, width]
     lengths: Tensor  # [labels], of the sum of the templates' directions
     counts: Tensor  # [labels], of templates
+    # [labels, labels]; it turns similarities to the prototypes into coordinates in the space that they span
+    to_span: Tensor | None
+
+    @classmethod
+    def of(cls, directions: Tensor, lengths: Tensor, counts: Tensor) -> Prototypes:
+        if len(counts) > MOST_SPANNED_LABELS:
+            return cls(directions, lengths, counts, None)
+        present, identity = directions * (counts > 0)[:, None], torch.eye(len(counts))
+        factor = torch.linalg.cholesky(present @ present.T + SPAN_RIDGE * identity)
+        return cls(directions, lengths, counts, torch.linalg.solve_triangular(factor, identity, upper=False).T)
+
+    def overview(self, queries: Adapted, is_open: Tensor | None = None) -> Overview:
+        """`is_open` [labels] marks those that may be answered: by default, all that have a template."""
+        similarities = (queries.directions @ self.directions.T) * (self.counts > 0)
+        if self.to_span is None:
+            purities = torch.ones_like(similarities)
+        else:
+            purities = similarities / (similarities @ self.to_span).norm(dim=1, keepdim=True).clamp(min=1e-6)
+        return Overview(similarities.where(self.counts > 0 if is_open is None else is_open, NO_SCORE), purities)
 
     def expected_similarities(self) -> Tensor:
         """Return how similar a new image of each label is expected to be to its prototype.
@@ -57,7 +91,8 @@ class Prototypes(NamedTuple):
 
 def prototypes_of(templates: Adapted, labels: Tensor, label_count: int) -> Prototypes:
     counts = labels.bincount(minlength=label_count)
-    return Prototypes(*split_length(label_means(templates.directions, labels, label_count) * counts[:, None]), counts)
+    sums = label_means(templates.directions, labels, label_count) * counts[:, None]
+    return Prototypes.of(*split_length(sums), counts)
 
 
 def _handicaps(counts: Tensor) -> Tensor:
@@ -72,16 +107,15 @@ def match(
     templates: Adapted,
     labels: Tensor,
     prototypes: Prototypes,
-    typical: Tensor | None = None,
+    overview: Overview | None = None,
 ) -> Match:
     """Score each label by its prototype and its nearest template (the sleep paper's Eq. 11, at weight 0).
 
     The nearest template takes over as it becomes a near-copy of the query, so that one correction wins against a
-    label with hundreds of samples. `templates` may be a shortlist, if `typical` [queries, labels] gives the similarity
-    to each prototype, or NO_SCORE for a label that is out. It then stands in for a label's missing templates.
+    label with hundreds of samples. `templates` may be a shortlist, if the `overview` is given. A label's prototype then
+    stands in for its missing templates.
     """
-    if typical is None:
-        typical = (queries.directions @ prototypes.directions.T).where(prototypes.counts > 0, NO_SCORE)
+    typical, purities = overview or prototypes.overview(queries)
     similarities = queries.directions @ templates.directions.T
     nearest = similarities.new_full((len(similarities), len(prototypes.counts)), NO_SCORE)
     nearest.scatter_reduce_(1, labels.expand_as(similarities), similarities, "amax")
@@ -99,7 +133,8 @@ def match(
     reach = (typical / prototypes.expected_similarities()).gather(1, winners[:, None])[:, 0]
     length = queries.lengths[:, None]
     distance = (length**2 + templates.lengths * (templates.lengths - 2 * length * similarities)).amin(dim=1)
-    signs = Signs(reach, (best - second).where(second > NO_SCORE, NO_RIVAL), distance.clamp(min=0))
+    lead, purity = (best - second).where(second > NO_SCORE, NO_RIVAL), purities.gather(1, winners[:, None])[:, 0]
+    signs = Signs(reach, lead, distance.clamp(min=0), purity)
     return Match(scores, similarities, signs)
 
 

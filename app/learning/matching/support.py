@@ -11,7 +11,7 @@ from torch import Tensor
 
 from app.learning.matching.adapter import Adapted, Adapter, Whitening, split_length
 from app.learning.matching.confidence import Calibration, with_defects
-from app.learning.matching.scores import NO_SCORE, Match, Prototypes, match
+from app.learning.matching.scores import Match, Prototypes, match
 from app.learning.matching.search import SKETCH_WIDTH, shortlist, sketch
 
 MOST_COMPARED = 8192
@@ -72,6 +72,7 @@ class SupportSet:
         self._directions, self._lengths, self._labels = torch.empty(0, 0), torch.empty(0), torch.empty(0).long()
         self._sums, self._prototypes, self._counts = torch.empty(0, 0), torch.empty(0, 0), torch.empty(0).long()
         self._sum_lengths = torch.empty(0)
+        self._current: Prototypes | None = None  # made from those when an answer first needs it
         self.put(members)
 
     def __len__(self) -> int:
@@ -125,8 +126,9 @@ class SupportSet:
         is_open = self._counts[:label_count] > 0
         if allowed is not None:
             is_open &= torch.isin(torch.arange(label_count), torch.tensor([self._columns[id] for id in allowed]))
-        prototypes = Prototypes(*(table[:label_count] for table in (self._prototypes, self._sum_lengths, self._counts)))
-        typical = (queries.directions @ prototypes.directions.T).where(is_open, NO_SCORE)
+        tables = (table[:label_count] for table in (self._prototypes, self._sum_lengths, self._counts))
+        self._current = prototypes = self._current or Prototypes.of(*tables)
+        overview = prototypes.overview(queries, is_open)
         rows = torch.arange(size) if allowed is None else is_open[self._labels[:size]].nonzero()[:, 0]
         top_k = min(top_k, int(is_open.sum()))
 
@@ -137,7 +139,7 @@ class SupportSet:
             if self._is_large:
                 listed = mu_of([self._members[row] for row in rows.tolist()])
                 own, templates = cast(Whitening, self.adapter).pull_back(own, listed, templates.lengths)
-            found = match(self.adapter, own, templates, self._labels[chosen], prototypes, typical[asked])
+            found = match(self.adapter, own, templates, self._labels[chosen], prototypes, overview.rows(asked))
             novelty = self.calibration.novelty(found.signs)
             if inspected and inspected.label_id in self._columns:
                 column = self._columns[inspected.label_id]
@@ -147,6 +149,7 @@ class SupportSet:
         if not self._is_large or len(rows) <= FEWEST_SHORTLISTED:
             return among(rows, slice(None))
         labels, roughly = self._labels[rows], (sketch(queries.directions) @ self._directions[:size].T)
+        typical = overview.similarities
         return [
             among(rows[shortlist(roughly[query, rows], typical[query], labels)], slice(query, query + 1))[0]
             for query in range(len(mu))
@@ -195,7 +198,7 @@ class SupportSet:
     def _count(self, labels: Tensor, directions: Tensor, *, sign: int) -> None:
         self._counts.index_add_(0, labels, torch.ones_like(labels), alpha=sign)
         self._sums.index_add_(0, labels, directions, alpha=sign)
-        touched = labels.unique()
+        touched, self._current = labels.unique(), None
         self._prototypes[touched], self._sum_lengths[touched] = split_length(self._sums[touched])
 
 
