@@ -48,9 +48,9 @@ def test_unlabelled_images_show_what_to_ignore_and_those_from_elsewhere_change_n
 
 def test_a_night_gains_from_unlabelled_images_through_the_gate_and_labels_none(server, shallow_dino):
     """With so few labels the first night trains nothing, so the unlabelled images alone can have helped."""
-    classifier, test = server.create(**shallow_dino), dots(COLOURS, 40, start=500, each=3)
-    classifier.teach(dots(COLOURS, 20, each=3))
-    ids = classifier.teach(dots(COLOURS, 150, start=100, each=3), labelled=False)
+    classifier, test = server.create(**shallow_dino), dots(COLOURS, 100, start=500, each=2)
+    classifier.teach(dots(COLOURS, 20, each=2))
+    ids = classifier.teach(dots(COLOURS, 150, start=100, each=2), labelled=False)
     before, night = classifier.accuracy(test), classifier.night()
     assert (night["state"], night["report"]["training"]["steps"]) == ("promoted", 0), night["reason"]
     assert night["report"]["gate"]["held_out_groups"] > 70
