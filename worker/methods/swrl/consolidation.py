@@ -24,7 +24,7 @@ from worker.methods.swrl.ripples import generate, measure_levels, recall
 
 MOST_OBSERVED = 512
 MOST_MEASURED = 128
-FEWEST_NEW_RIPPLES = 128
+FEWEST_RIPPLES = 128  # however few the labels; a handful would not show the drift map how their samples vary
 MOST_RECALLED = 256
 MOST_STAND_INS = 128
 
@@ -41,6 +41,10 @@ def swrl(network: Network, lessons: Lessons, options: AnySwrlOptions, run: Run) 
     return replace(candidate, memory=first.remember(first.new_ripples(first.run)).stored())
 
 
+def _ripple_count(labels: Tensor, options: AnySwrlOptions) -> int:
+    return max(FEWEST_RIPPLES, options.ripples_per_label * len(labels.unique()))
+
+
 class Consolidation:
     def __init__(self, cortex: Cortex, lessons: Lessons, options: AnySwrlOptions, run: Run) -> None:
         self.cortex, self.lessons, self.options, self.run = cortex, lessons, options, run
@@ -53,8 +57,7 @@ class Consolidation:
             run.progress(0)
             parts.append(cortex.observe(lessons.images(rows), run.device))
         self.hidden, labels = torch.cat(parts), lessons.labels[self.observed]
-        count = max(FEWEST_NEW_RIPPLES, options.ripples_per_label * len(labels.unique()))
-        self.sketches = cortex.sketch(self.hidden, labels, run.generator)[:count]
+        self.sketches = cortex.sketch(self.hidden, labels, run.generator)[: _ripple_count(labels, options)]
 
     def consolidate(self) -> Candidate:
         cortex, lessons, options, run = self.cortex, self.lessons, self.options, self.run
@@ -138,7 +141,7 @@ class Consolidation:
         if stored and not len(lacking):
             return stored
         lacking = lacking if len(lacking) else self.observed  # every erased sample is held out
-        count = min(MOST_RECALLED, self.options.ripples_per_label * len(lessons.labels[lacking].unique()))
+        count = min(MOST_RECALLED, _ripple_count(lessons.labels[lacking], self.options))
         rows = lacking[fair_share(lessons.labels[lacking], count, run.generator)]
         donors = torch.cat([self.sketches.bfloat16(), *([stored.ripples] if stored else [])])
         levels = stored.levels if stored else measure_levels(cortex, self.hidden[:MOST_MEASURED])
