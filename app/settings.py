@@ -53,6 +53,8 @@ class Settings(BaseSettings):
     templates_per_label: int = Field(default=500, ge=200)
     keep_versions: int = Field(default=5, ge=2)
     max_image_age_days: PositiveFloat = 7
+    log_days: float = Field(default=30, gt=0, le=10_000)
+    max_logged_predictions: PositiveInt = 1_000_000
 
     @field_validator("database_url")
     @classmethod

@@ -20,7 +20,7 @@ from app.store.blobs import version_key
 from app.store.queries import active_version, add_templates, ensure_labels, get_classifier, next_change, template_under
 from app.store.tables import new_id, samples, templates, versions
 from benchmarks.harness import Figures, parse_arguments, print_table, run_all
-from benchmarks.image_sets import load, shots
+from benchmarks.image_sets import Sample, load, shots
 from benchmarks.processes import peak_megabytes, resident_megabytes
 from benchmarks.server import Classifier, Server
 from benchmarks.timing import median_ms, milliseconds, sender, throughput
@@ -57,6 +57,10 @@ def features(classifier: Classifier, image: bytes) -> dict[str, Callable[[], obj
         server.call(method, f"{path}/{route}", **options)
         sender(server.http, f"/v1{path}/predict")(image)
 
+    def give_feedback() -> None:
+        [answer] = sender(server.http, f"/v1{path}/predict")(image)["predictions"]
+        server.call("POST", f"{path}/predictions/{answer['id']}/feedback", json={"label": label["name"]})
+
     return {
         "list classifiers": partial(server.call, "GET", "/classifiers"),
         "list 1,000 samples": partial(server.call, "GET", f"{path}/samples", params={"limit": 1000}),
@@ -66,11 +70,19 @@ def features(classifier: Classifier, image: bytes) -> dict[str, Callable[[], obj
         "`nightschool classifiers`": partial(server.command_line, "classifiers"),
         "`nightschool insight`": partial(server.command_line, "insight", name),
         "`nightschool --help`": partial(server.command_line, "--help"),
+        "evaluate": partial(classifier.judged, 0),
+        "threshold, after that": partial(classifier.judged, 0, "threshold", most_wrong=0.1),
+        "`nightschool evaluate`, after that": partial(server.command_line, "evaluate", name),
+        "predict, then feedback": give_feedback,
+        "stats": partial(server.call, "GET", f"{path}/stats"),
+        "`nightschool stats`": partial(server.command_line, "stats", name),
         "activate a version": partial(classifier.activate, 0),
         "export as ONNX": lambda: server.http.get(f"/v1/admin{path}/versions/0/onnx").raise_for_status(),
         "relabel, then predict": partial(change, "PATCH", f"samples/{first['id']}", json={"label": "moved"}),
         "delete, then predict": partial(change, "DELETE", f"samples/{second['id']}"),
         "rename, then predict": partial(change, "PATCH", f"labels/{label['id']}", json={"name": "renamed"}),
+        "archive, then predict": partial(change, "PATCH", f"labels/{label['id']}", json={"archived": True}),
+        "forget, without its night": partial(server.call, "DELETE", f"{path}/samples?id={first['id']}&forget=true"),
     }
 
 
@@ -83,6 +95,7 @@ def sized(server: Server, data: Path, seed: int, *, label_count: int) -> Figures
     time.sleep(5)  # the worker starts
     figures |= {"predict, median ms": median_ms(predict, images), "a second": throughput(predict, images)[0]}
     figures["teach, median ms"] = median_ms(sender(server.http, f"/v1{classifier.path}/samples", label="new"), images)
+    classifier.teach([Sample("0", image) for image in images], split="test")
     time.sleep(REFIT_SECONDS)
     figures["peak MB"] = peak_megabytes(server.process.pid)
     figures |= {f"{name}, ms": milliseconds(work) for name, work in features(classifier, images[0]).items()}

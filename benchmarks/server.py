@@ -150,8 +150,9 @@ class Classifier:
             data = {"label": labels[part]} if labels else None
             yield self.server.call("POST", f"{self.path}/{route}", files=files, data=data, params=query)
 
-    def teach(self, samples: Sequence[Sample], *, labelled: bool = True) -> list[str]:
-        replies = self._send("samples", [s.image for s in samples], [s.label for s in samples] if labelled else [])
+    def teach(self, samples: Sequence[Sample], *, labelled: bool = True, **query: Any) -> list[str]:
+        labels = [sample.label for sample in samples] if labelled else []
+        replies = self._send("samples", [sample.image for sample in samples], labels, **query)
         return [sample["id"] for reply in replies for sample in reply["samples"]]
 
     def predict(self, samples: Sequence[Sample], **query: Any) -> list[dict[str, Any]]:
@@ -168,6 +169,14 @@ class Classifier:
 
     def accuracy(self, samples: Sequence[Sample]) -> float:
         return percent_right(self.guesses(samples), samples)
+
+    def judged(self, number: int, route: str = "evaluation", **query: Any) -> dict[str, Any]:
+        """Wait for a version's `evaluation`, `comparison` or `threshold`."""
+        while "progress" in (
+            found := self.server.call("GET", f"/admin{self.path}/versions/{number}/{route}", params=query)
+        ):
+            pass  # the server holds each request for a few seconds
+        return found
 
     def start_night(self, **request: object) -> str:
         request = {"time_budget_seconds": self.server.time_budget_seconds} | request

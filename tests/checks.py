@@ -107,3 +107,12 @@ def key_headers(server, scope, classifiers=None, **rights):
 def is_on_disk(folder, text):
     """Searched by another process, since closing a file drops the locks that SQLite holds on it in this one."""
     return subprocess.run(["grep", "--recursive", "--quiet", "--fixed-strings", text, folder]).returncode == 0
+
+
+def label_path(classifier, name):
+    [label] = (own for own in classifier.server.items(f"{classifier.path}/labels") if own["name"] == name)
+    return f"{classifier.path}/labels/{label['id']}"
+
+
+def version_numbers(classifier):
+    return [version["number"] for version in classifier.server.items(f"/admin{classifier.path}/versions")]

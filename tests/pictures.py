@@ -79,3 +79,11 @@ def dots(labels, count, *, start=0, each=1):
         return Sample(colour, saved(image))
 
     return [picture(colour, seed) for seed in range(start, start + count) for colour in labels]
+
+
+def frames(label, clip, numbers):
+    """Frames of a slow pan over a scene of its own."""
+    scene = Image.frombytes("RGB", (4, 4), random.Random(clip).randbytes(48)).resize(
+        (400, 400), Image.Resampling.BICUBIC
+    )
+    return [Sample(label, saved(scene.resize((64, 64), box=(n, 0, n + 380, 380)))) for n in numbers]

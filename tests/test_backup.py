@@ -24,9 +24,15 @@ def test_a_backup_of_a_running_server_answers_equally_once_restored(tmp_path):
         classifier.teach(shapes(2, start=20))
         key = first.call("POST", "/admin/keys", json={"scope": "admin"})["key"]
         paths = [f"{classifier.path}/samples", f"/admin{classifier.path}/versions", f"/admin{classifier.path}/nights"]
+        classifier.teach(shapes(1, start=40), split="test")
+        [answer] = classifier.predict(shapes(1)[:1])
+        first.call("POST", f"{classifier.path}/predictions/{answer['id']}/feedback", json={"label": "ring"})
+        first.call("POST", "/admin/webhooks", json={"url": "http://127.0.0.1:9/", "events": ["night.failed"]})
+        paths += [f"{classifier.path}/predictions", "/admin/webhooks"]
+        counted = first.call("GET", f"{classifier.path}/stats")
         listed = [first.items(path) for path in paths]
         done = nightschool("backup", tmp_path / "backup", "--data-dir", first.data_dir, **ONE_MACHINE)
-        assert (done.returncode, done.stdout) == (0, "Backed up 1 classifiers with 30 samples.\n"), done.stderr
+        assert (done.returncode, done.stdout) == (0, "Backed up 1 classifiers with 33 samples.\n"), done.stderr
         answers = classifier.settled(shapes(2, start=50))
 
     assert nightschool("restore", tmp_path / "backup", "--data-dir", tmp_path / "data").returncode == 0
@@ -35,11 +41,12 @@ def test_a_backup_of_a_running_server_answers_equally_once_restored(tmp_path):
     with forked("--no-worker", folder=tmp_path, **PIXELS) as second:
         second.http.headers["Authorization"] = f"Bearer {key}"
         assert [second.items(path) for path in paths] == listed
+        assert second.call("GET", f"{classifier.path}/stats") == counted
         for answer, then in zip(Classifier(second, classifier.name).predict(shapes(2, start=50)), answers, strict=True):
             assert (answer["version"], answer["label"]) == (1, then["label"])
             assert [n["sample_id"] for n in answer["neighbors"]] == [n["sample_id"] for n in then["neighbors"]]
             assert answer["confidence"] == pytest.approx(then["confidence"], abs=1e-4)
-        assert backup.back_up(Settings(data_dir=second.data_dir), tmp_path / "later") == backup.Copied(1, 30, [])
+        assert backup.back_up(Settings(data_dir=second.data_dir), tmp_path / "later") == backup.Copied(1, 33, [])
 
 
 def test_erasure_waits_for_a_backup(tmp_path, monkeypatch):

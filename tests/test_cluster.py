@@ -12,8 +12,19 @@ from app.settings import Settings
 from app.store.database import Store
 from benchmarks.processes import descendants
 from benchmarks.server import Classifier, wait_for
-from tests.checks import PIXELS, QUICK, SLOW, SMALL, assert_known, assert_problem, nightschool, wait_until_training
+from tests.checks import (
+    PIXELS,
+    QUICK,
+    SLOW,
+    SMALL,
+    assert_known,
+    assert_problem,
+    nightschool,
+    version_numbers,
+    wait_until_training,
+)
 from tests.forks import forked
+from tests.loopback import answering
 from tests.pictures import shapes
 from tests.relay import Relay
 
@@ -31,10 +42,6 @@ def replicas(cluster):
         for server in servers:
             assert cluster.postgres.password not in (log := server.log.read_text())
             assert all(map(json.loads, log.splitlines()))
-
-
-def numbers(classifier):
-    return [version["number"] for version in classifier.server.items(f"/admin{classifier.path}/versions")]
 
 
 def test_replicas_agree_and_the_night_of_a_dead_or_frozen_worker_is_finished_by_the_other(replicas):
@@ -62,7 +69,7 @@ def test_replicas_agree_and_the_night_of_a_dead_or_frozen_worker_is_finished_by_
     [holder] = (r for r in replicas if f'started", "night_id": "{night_id}"' in r.server.log.read_text())
     holder.server.workers[0].kill()
     assert one.finish_night(night_id, timeout_seconds=300)["state"] == "promoted"
-    assert numbers(other) == [2, 1, 0]
+    assert version_numbers(other) == [2, 1, 0]
     assert all(f'started", "night_id": "{night_id}"' in r.server.log.read_text() for r in replicas)
 
     other.activate(1)
@@ -88,7 +95,7 @@ def test_a_database_crash_gives_a_clear_error_and_everything_recovers(cluster, r
     assert_known(other, ids, shapes(12))
     assert one.finish_night(night_id, timeout_seconds=300)["state"] == "promoted"
     assert other.night(**QUICK)["state"] == "promoted"
-    assert numbers(one) == [2, 1, 0]
+    assert version_numbers(one) == [2, 1, 0]
     assert all(replica.server.workers[0].poll() is None for replica in replicas)
 
 
@@ -114,3 +121,17 @@ def test_without_s3_teaching_is_refused_and_predictions_go_on(cluster):
         assert_known(classifier, ids, shapes(2))
         relay.is_open = True
         assert_known(classifier, classifier.teach(new), new)
+
+
+def test_feedback_works_at_once_on_another_replica_and_an_event_is_sent_once(replicas):
+    (one, other), events = replicas, []
+    one.teach(shapes(8))
+    [answer] = one.predict(shapes(1)[:1])
+    assert other.server.call("POST", f"{one.path}/predictions/{answer['id']}/feedback", json={"label": "ring"})[
+        "was_right"
+    ]
+    with answering(lambda request: (events.append(request.headers["webhook-id"]), request.reply(200))) as url:
+        path = f"/admin/webhooks/{one.server.call('POST', '/admin/webhooks', json={'url': url})['id']}/deliveries"
+        one.night(**QUICK)
+        wait_for(lambda: [delivery["has_arrived"] for delivery in other.server.items(path)] == [True])
+    assert len(events) == 1

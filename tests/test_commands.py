@@ -10,7 +10,8 @@ from app.cli.main import cli
 from benchmarks.server import Classifier
 from tests.checks import QUICK, SMALL
 from tests.forks import forked
-from tests.pictures import shapes, tinted
+from tests.loopback import answering
+from tests.pictures import COLOURS, dots, shapes, tinted
 
 
 @pytest.fixture
@@ -167,3 +168,46 @@ def test_the_demo_lives_a_day_and_a_night_and_tidies_up(run, server, monkeypatch
     result = run("demo", "--json")
     assert result["night"]["report"]["samples"]["new"] == 150
     assert server.http.get(f"/v1{Classifier(server, result['classifier']).path}").status_code == 404
+
+
+def test_testing_thresholds_and_export_of_test_samples(run, server, tmp_path):
+    name, copy = server.create(**SMALL).name, server.create(**SMALL).name
+    run("teach", name, write_folders(tmp_path / "photos", dots(COLOURS[:3], 8, each=60)))
+    tests = write_folders(tmp_path / "tests", dots(COLOURS[:3], 15, start=50, each=60))
+    assert "45 are test samples" in run("teach", name, tests, "--split", "test")
+    stored, sent = run("evaluate", name, "--json"), run("evaluate", name, tests, "--version", 0, "--json")
+    assert (stored["count"], stored["accuracy"]) == (45, pytest.approx(sent["accuracy"], abs=1e-4))
+    assert "on 45 images" in run("evaluate", name)
+    assert run("stats", name, "--json")["predictions"] == 0
+    assert "not clearly unlike" in run("compare", name, 0)
+    assert "too few" in run("threshold", name, "--most-wrong", "1%", code=3)
+    assert "per cent sign" in run("threshold", name, "--most-wrong", "1", code=2)
+    found = run("threshold", name, "--catch", "60%", "--label", "red", "--apply", "--json")
+    assert run("configure", name, "--json")["strictness"] == found["strictness"] != 0.5
+
+    run("export", name, tmp_path / "out")
+    assert run("teach", copy, tmp_path / "out", "--json")["taught"] == 24
+    run("teach", copy, tmp_path / "out/nightschool.csv")
+    assert run("evaluate", copy, "--json")["count"] == 45
+
+
+def test_feedback_stats_rules_webhooks_and_forgetting(run, server, taught, tmp_path):
+    name, folder = taught.name, write_folders(tmp_path / "new", shapes(1, start=50)[:1])
+    run("configure", name, "--capture-below", 1)
+    [answer] = run("predict", name, folder, "--json")["predictions"]
+    assert answer["sample_id"] in run("feedback", name, answer["id"], "box")
+    assert "Of the 1 with feedback" in run("stats", name, "--after", "2000-01-01")
+    assert run("configure", name, "--no-capture", "--json")["capture_below"] is None
+    assert run("archive", name, "box", "--json")["archived"]
+    assert "no version that learnt" in run("forget", name, "--id", answer["sample_id"])
+    assert "nothing was forgotten" in run("forget", name, "--id", answer["sample_id"], code=1)
+    assert "active" in run("delete-version", name, 0, code=1)
+    run("keys", "create", "predict", "--name", "[Till 3]")
+    assert "[Till 3]" in run("keys", "list")
+
+    with answering(lambda request: request.reply(500)) as url:
+        webhook_id = run("webhooks", "create", url, "--event", "night.failed", "--classifier", name, "--json")["id"]
+        assert "500" in run("webhooks", "trial", webhook_id, code=1)
+    assert "webhook.trial" in run("webhooks", "deliveries", webhook_id)
+    assert url in run("webhooks", "list")
+    run("webhooks", "delete", webhook_id)

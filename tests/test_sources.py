@@ -85,7 +85,7 @@ def test_an_exported_table_gives_back_every_label_external_id_and_metadata(tmp_p
     folders = folder_names({label for label, *_ in samples} - {None})
     paths = [Path(folders.get(label, ""), "a.png") for label, *_ in samples]
     rows = [
-        row_of(path, label, {"external_id": external_id, "metadata": metadata})
+        row_of(path, label, "train", {"external_id": external_id, "metadata": metadata})
         for path, (label, external_id, metadata) in zip(paths, samples, strict=True)
     ]
     write_table(tmp_path / "t.csv", rows)

@@ -19,11 +19,11 @@ from app.api.dependencies import Body, TheService
 from app.api.upload import MOST_VALUES_WITH_IMAGES, check_json_values, count_json_values
 from app.encoding.decoding.decode import Upload
 from app.errors import BadInput, TooLarge
-from app.operations.submissions import MAX_METADATA_BYTES, TOO_DEEP, Submission, check_count, submit
+from app.operations.submissions import MAX_METADATA_BYTES, TOO_DEEP, Split, Submission, check_count, submit
 from app.settings import Settings
 from app.store.files import disk_errors
 
-FIELDS = ("label", "external_id", "metadata")
+FIELDS = ("label", "external_id", "metadata", "split")
 LONGEST_METADATA_TEXT = 8 * MAX_METADATA_BYTES  # escapes and indentation do not count towards the limit itself
 URL_SAFE_TO_STANDARD = bytes.maketrans(b"-_", b"+/")
 Part = tuple[Upload, dict[str, Any]]
@@ -34,6 +34,7 @@ class JsonImage(Body):
     label: str | None = None
     external_id: str | None = None
     metadata: dict[str, Any] | None = None
+    split: Split | None = None
 
 
 class JsonImages(Body):
@@ -63,13 +64,14 @@ async def _read(
     label: Annotated[str | None, Query(description="For every image that has none of its own.")] = None,
     external_id: str | None = None,
     metadata: Annotated[str | None, Query(description="A JSON object.")] = None,
+    split: Annotated[Split | None, Query(description="A test sample is only ever asked, and never learnt.")] = None,
 ) -> list[Submission]:
     settings = service.settings
     try:
         unquote(request.url.query, errors="strict")
     except UnicodeDecodeError as error:
         raise BadInput("The query is not UTF-8. Percent-encode its text as UTF-8.") from error
-    defaults = {"label": label, "external_id": external_id, "metadata": _json_value(metadata)}
+    defaults = {"label": label, "external_id": external_id, "metadata": _json_value(metadata), "split": split}
     body: bytes | list[Part]
     if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         limit = settings.max_request_images

@@ -24,6 +24,7 @@ class Classifier(Reply):
     backbone: str
     version: int
     sample_count: int
+    test_count: int
     label_count: int
     images_held: int
     keep_images: bool
@@ -33,6 +34,8 @@ class Classifier(Reply):
     normal_label: str | None = None
     k: int | None
     promote: str
+    test_veto: bool = False
+    capture_below: float | None = None
     created_at: datetime
 
 

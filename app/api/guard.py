@@ -67,4 +67,4 @@ class Guard:
     async def _caller(self, key: str) -> Caller:
         if is_admin_key(self._admin_key, key):
             return Caller(KeyScope.ADMIN)
-        return await run_in_threadpool(authenticate, self._service.store, key)
+        return await run_in_threadpool(authenticate, self._service, key)

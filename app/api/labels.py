@@ -17,12 +17,15 @@ class Label(Reply):
     id: str
     name: str
     sample_count: int
+    test_count: int = Field(description="How many of its samples are test samples.")
     strictness: float | None
+    archived: bool
 
 
 class LabelChanges(Body):
     name: str = Field("", description="The name of another label merges this one into it.")
     strictness: Strictness | None = Field(None, description="With null, the classifier's applies.")
+    archived: bool = Field(False, description="An archived label is never answered, and keeps its samples.")
 
 
 @router.get("")

@@ -11,6 +11,7 @@ from starlette.types import ASGIApp
 
 from app.api import (
     classifiers,
+    evaluations,
     insight,
     keys,
     labels,
@@ -18,15 +19,18 @@ from app.api import (
     nights,
     predictions,
     problems,
+    production,
     samples,
     schedules,
     versions,
+    webhooks,
 )
 from app.api.admission import Admission
 from app.api.guard import DOCS_ASSETS, Guard
 from app.api.observer import Observer
 from app.api.parameters import refuse_unknown_parameters
 from app.console import pages
+from app.operations.evaluation import Working
 from app.service import Service
 
 
@@ -50,9 +54,11 @@ def create_api(service: Service, admin_key: str) -> ASGIApp:
     api.state.service, api.state.metrics = service, metrics.Metrics(service, admission)
     api.add_middleware(Guard, service=service, admin_key=admin_key, admission=admission)
     problems.install(api)
+    api.add_exception_handler(Working, evaluations.as_progress)
     pages.install(api)
-    resources = (predictions, samples, classifiers, labels, insight, nights, schedules, versions, keys)
-    for router in (keys.own_router, *(resource.router for resource in resources)):
+    resources = (predictions, production, samples, classifiers, labels, insight)
+    admin_resources = (nights, schedules, versions, evaluations, keys, webhooks)
+    for router in (keys.own_router, *(resource.router for resource in (*resources, *admin_resources))):
         api.include_router(router, dependencies=[Depends(refuse_unknown_parameters)])
     api.include_router(metrics.router)
 

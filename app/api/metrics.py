@@ -1,4 +1,4 @@
-"""Prometheus metrics. Counters are this process's own; what concerns nights is read from the store when asked."""
+"""Prometheus metrics. Counters are this process's own. Nights and drift are read from the store when asked."""
 
 from collections.abc import Iterator
 
@@ -12,6 +12,7 @@ from app.api.admission import Admission
 from app.api.dependencies import unlimited
 from app.errors import StoreUnavailable
 from app.operations.predict import Predictions
+from app.operations.stats import read_drift
 from app.service import Service
 from app.store.tables import OPEN_STATES, NightState, classifiers, nights, now
 
@@ -68,6 +69,8 @@ class Metrics:
         outcome = gauge("last_night", "1 for the state in which the last night ended.", "state")
         age = gauge("last_night_age_seconds", "Since the last night ended.")
         waited = gauge("open_night_age_seconds", "Since the queued or running night was asked for.")
+        drifting = gauge("drift", "1 while the answers differ from the classifier's past ones.")
+        scores = gauge("drift_score", "How far; drift begins at 1.", "sign")
         by_state = sa.select(
             nights.c.classifier_id,
             nights.c.state,
@@ -77,6 +80,11 @@ class Metrics:
         with self._service.store.read() as connection:
             rows = {row.id: row for row in connection.execute(classifiers.select())}
             states = connection.execute(by_state.order_by("at")).all()
+            drifts = {row.name: read_drift(connection, row) for row in rows.values()}
+        for name, drift in drifts.items():
+            drifting.add_metric([name], drift.detected)
+            for sign, score in (drift.scores or {}).items():
+                scores.add_metric([name, sign], score)
         for row in rows.values():
             active.add_metric([row.name], row.active_version)
             serving.add_metric([row.name], self._service.registry.serving_version(row))
@@ -93,4 +101,4 @@ class Metrics:
             for state in NightState:
                 if state not in OPEN_STATES:
                     outcome.add_metric([name, state], state == own.state)
-        return [active, serving, counts, outcome, age, waited]
+        return [active, serving, counts, outcome, age, waited, drifting, scores]

@@ -23,6 +23,8 @@ def predict_images(
     labels: Annotated[list[str] | None, Query(description="Choose among these only.")] = None,
     capture: Annotated[bool, Query(description="Keep the images for review.")] = False,
     explain: Annotated[bool, Query(description="Add a `heatmap` to each prediction.")] = False,
+    version: Annotated[int | None, Query(ge=0, lt=2**31, description="Any kept version. Nothing is activated.")] = None,
+    record: Annotated[bool, Query(description="With false, they are not logged, nor captured by rule.")] = True,
 ) -> Predictions:
     found = predict(
         service,
@@ -33,6 +35,8 @@ def predict_images(
         capture=capture,
         neighbor_details=caller.sees_neighbor_details,
         explain=explain,
+        version=version,
+        record=record,
     )
     request.app.state.metrics.count(name, found)
     return found

@@ -1,16 +1,20 @@
 """Routes for samples."""
 
+from dataclasses import asdict
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from app.api.bodies import OPENAPI_BODY, Submissions
 from app.api.dependencies import Body, Reply, TheCaller, ThePaging, TheService, needs
 from app.api.filters import TheFilter
+from app.errors import BadInput
 from app.operations import samples
+from app.operations.forgetting import forget_matching
 from app.operations.keys import Scope
+from app.operations.submissions import Split
 from app.operations.teach import OnConflict, Taught, teach
 from app.operations.text import clean_label
 from app.operations.views import thumbnail
@@ -33,6 +37,7 @@ class Alias(Reply):
 class Sample(Reply):
     id: str
     label: str | None
+    split: Split
     external_id: str | None
     metadata: dict[str, Any] | None
     also_sent_as: list[Alias] = Field(description="The other external ids and metadata that this image came with.")
@@ -47,12 +52,20 @@ class Count(Reply):
     count: int
 
 
-class Relabelling(Body):
-    label: str | None
+class Deleted(Count):
+    night_id: str | None = Field(default=None, description="With `forget`: when this night has ended, it is done.")
 
 
-def _label(service: Service, text: str | None) -> str | None:
-    return None if text is None else clean_label(text, service.settings.max_label_characters)
+class SampleChanges(Body):
+    label: str | None = Field(None, description="With null, the label is taken away.")
+    split: Split = "train"
+
+    def given(self, service: Service) -> dict[str, Any]:
+        if not (changes := self.model_dump(exclude_unset=True)):
+            raise BadInput("Send a `label`, a `split` or both.")
+        if self.label is not None:
+            changes["label"] = clean_label(self.label, service.settings.max_label_characters)
+        return changes
 
 
 @router.post("", status_code=201, dependencies=needs(Scope.TEACH), openapi_extra=OPENAPI_BODY)
@@ -71,13 +84,22 @@ def list_samples(name: str, service: TheService, which: TheFilter, paging: ThePa
 
 
 @router.patch("", dependencies=needs(Scope.CURATE))
-def relabel_samples(name: str, body: Relabelling, service: TheService, which: TheFilter) -> Count:
-    return Count(count=samples.relabel_matching(service.store, name, which, _label(service, body.label)))
+def change_samples(name: str, body: SampleChanges, service: TheService, which: TheFilter) -> Count:
+    return Count(count=samples.change_matching(service.store, name, which, body.given(service)))
 
 
-@router.delete("", dependencies=needs(Scope.CURATE))
-def delete_samples(name: str, service: TheService, which: TheFilter) -> Count:
-    return Count(count=samples.delete_matching(service.store, name, which))
+@router.delete("", dependencies=needs(Scope.CURATE), response_model_exclude_unset=True)
+def delete_samples(
+    name: str,
+    service: TheService,
+    caller: TheCaller,
+    which: TheFilter,
+    forget: Annotated[bool, Query(description="Also remove them from the weights, by a rebuild.")] = False,
+) -> Deleted:
+    if not forget:
+        return Deleted(count=samples.delete_matching(service.store, name, which))
+    caller.require(Scope.ADMIN)
+    return Deleted(**asdict(forget_matching(service, name, which)))
 
 
 @router.get("/{id}", dependencies=needs(Scope.CURATE))
@@ -97,8 +119,8 @@ def get_thumbnail(name: str, id: str, service: TheService) -> Response:
 
 
 @router.patch("/{id}", dependencies=needs(Scope.CURATE))
-def relabel_sample(name: str, id: str, body: Relabelling, service: TheService) -> Sample:
-    samples.relabel_each(service.store, name, {id: _label(service, body.label)})
+def change_sample(name: str, id: str, body: SampleChanges, service: TheService) -> Sample:
+    samples.change_matching(service.store, name, samples.Filter(ids=[id]), body.given(service))
     return get_sample(name, id, service)
 
 

@@ -21,6 +21,7 @@ class Version(Reply):
     backbone: str
     crop: list[float] | None
     night_id: str | None
+    must_forget: bool
     reason: str | None
     report: dict[str, Any] | None
     created_at: datetime
@@ -35,6 +36,11 @@ def list_versions(name: str, service: TheService, paging: ThePaging) -> Page[Ver
 @router.post("/{number}/activate")
 def activate_version(name: str, number: Number, service: TheService) -> Version:
     return Version.model_validate(versions.activate(service, name, number))
+
+
+@router.delete("/{number}", status_code=204)
+def delete_version(name: str, number: Number, service: TheService) -> None:
+    versions.delete_version(service.store, name, number)
 
 
 @router.get("/{number}/onnx", response_class=Response)

@@ -26,6 +26,7 @@ OVERLOAD_RETRIES = 30
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 Name = Annotated[str, typer.Argument(help="The classifier.")]
 DataDir = Annotated[Path | None, typer.Option(help="Where everything is stored.", show_default="./data")]
+Version = Annotated[int | None, typer.Option(min=0, help="By default, the active one.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 # Labels and file names are text, whatever they look like.
@@ -85,6 +86,14 @@ class Client:
         response = self.request(method, path, **options)
         return response.json() if response.content else None
 
+    def wait_for(self, path: str, **query: Any) -> Any:
+        """Ask again while the server answers 202. It holds each request for a few seconds."""
+        with progress_bar(counted=False) as bar:
+            task = bar.add_task("Testing", total=1)
+            while (response := self.request("GET", path, params=query)).status_code == httpx.codes.ACCEPTED:
+                bar.update(task, completed=response.json()["progress"])
+        return response.json()
+
     def items(self, path: str) -> Iterator[dict[str, Any]]:
         query: dict[str, Any] = {"limit": 1000}
         while True:
@@ -118,7 +127,16 @@ def connect() -> Iterator[Client]:
 
 
 def path_of(name: str) -> str:
-    return f"/classifiers/{quote(name, safe='').replace('.', '%2E')}"
+    return f"/classifiers/{segment(name)}"
+
+
+def segment(text: str) -> str:
+    """Quote text, so that it stays one part of a path."""
+    return quote(text, safe="").replace(".", "%2E")
+
+
+def span(interval: Sequence[float]) -> str:
+    return f"{interval[0]:.1%} to {interval[1]:.1%}"
 
 
 def progress_bar(*, counted: bool = True) -> Progress:

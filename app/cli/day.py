@@ -4,12 +4,25 @@ import codecs
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from app.cli.client import INCOMPLETE, AsJson, Name, connect, path_of, print_json, print_table, say
+from app.cli.client import (
+    INCOMPLETE,
+    AsJson,
+    Client,
+    Name,
+    Version,
+    connect,
+    path_of,
+    print_json,
+    print_table,
+    say,
+    span,
+)
 from app.cli.export import require_empty
 from app.cli.sending import Sent, send
 from app.cli.sources import LabelFrom, find_items
@@ -31,7 +44,12 @@ Encoding = Annotated[str, typer.Option(callback=_codec, help="Of a CSV, or of th
 Depth = Annotated[LabelFrom | None, typer.Option(help="Which of nested folders names the label.")]
 
 
-def _finish(sent: Sent) -> None:
+class Split(StrEnum):
+    TRAIN = "train"
+    TEST = "test"
+
+
+def finish(sent: Sent) -> None:
     if sent.failed:
         raise typer.Exit(INCOMPLETE)
 
@@ -42,6 +60,7 @@ def teach(
     label: Annotated[str | None, typer.Option(help="One label for every image.")] = None,
     unlabelled: Annotated[bool, typer.Option("--unlabelled", help="Put images without a label up for review.")] = False,
     relabel: Annotated[bool, typer.Option("--relabel", help="Change the label of images taught before.")] = False,
+    split: Annotated[Split | None, typer.Option(help="With test, they are only ever asked, never learnt.")] = None,
     label_from: Depth = None,
     encoding: Encoding = "utf-8",
     as_json: AsJson = False,
@@ -53,17 +72,20 @@ def teach(
             items = [replace(item, label=label) for item in items]
         elif not unlabelled and not any(item.label for item in items):
             raise BadInput("No image has a label. Give --label, a folder of label folders, or --unlabelled.")
+        if split is not None:
+            items = [replace(item, fields=item.fields | {"split": split}) for item in items]
         query = {"on_conflict": "relabel"} if relabel else {}
         sent = send(client, name, "samples", items, query, needs_label=not unlabelled)
     known = sum(reply["duplicate"] for _, reply in sent.done)
     labels = Counter(reply["label"] for _, reply in sent.done if reply["label"] is not None)
+    new = len(sent.done) - known
     if as_json:
-        print_json({"taught": len(sent.done) - known, "known": known, "labels": labels, "failed": sent.failed})
+        print_json({"taught": new, "known": known, "labels": labels, "failed": sent.failed})
     else:
-        say(
-            f"Taught {len(sent.done) - known} images in {len(labels)} labels; {known} known, {len(sent.failed)} failed."
-        )
-    _finish(sent)
+        say(f"Taught {new} images in {len(labels)} labels; {known} known, {len(sent.failed)} failed.")
+        if tests := sum(reply["split"] == "test" for _, reply in sent.done):
+            say(f"{tests} are test samples, which it never learns from.")
+    finish(sent)
 
 
 def predict(
@@ -78,6 +100,7 @@ def predict(
             metavar="FOLDER", file_okay=False, help="Write each image with its heat map into this new folder."
         ),
     ] = None,
+    version: Version = None,
     encoding: Encoding = "utf-8",
     as_json: AsJson = False,
 ) -> None:
@@ -87,6 +110,7 @@ def predict(
             require_empty(explain)
         items = find_items(paths, stack, encoding=encoding, with_labels=False)
         query = {"top_k": top_k, "labels": among or [], "capture": capture, "explain": bool(explain)}
+        query |= {} if version is None else {"version": version}
         sent = send(client, name, "predict", items, query, needs_label=False)
         if explain:
             from app.cli.heat import write_pictures  # the image libraries take a moment to load
@@ -98,47 +122,7 @@ def predict(
     else:
         rows = [(item.name, a["label"] or "(unknown)", a["label"] and a["confidence"]) for item, a in sent.done]
         print_table(["File", "Label", "Confidence"], rows)
-    _finish(sent)
-
-
-def evaluate(
-    name: Name, paths: Paths, label_from: Depth = None, encoding: Encoding = "utf-8", as_json: AsJson = False
-) -> None:
-    """Measure accuracy on labelled images that were not taught."""
-    with connect() as client, ExitStack() as stack:
-        items = find_items(paths, stack, encoding=encoding, with_labels=True, label_from=label_from)
-        if not any(item.label for item in items):
-            raise BadInput("No image has a label. Give a folder or zip of label folders, or a CSV.")
-        sent = send(client, name, "predict", items, {"top_k": 1}, needs_label=True)
-    result = evaluation(sent)
-    if as_json:
-        print_json(result)
-    elif sent.done:
-        print_table(["Label", "Images", "Accuracy", "Unknown"], (own.values() for own in result["labels"]))
-        print_confusions(result["confusions"])
-        say(f"Accuracy {result['accuracy']:.1%} on {result['images']} images; {result['unknown']} came back unknown.")
-        if result["like_taught"]:
-            say(f"{result['like_taught']} of them match a taught sample, so new images may do worse.")
-    _finish(sent)
-
-
-def evaluation(sent: Sent) -> dict[str, Any]:
-    """Accuracy is the first candidate's, whether or not the answer was unknown."""
-    pairs = Counter((str(item.label), reply["candidates"][0]["label"]) for item, reply in sent.done)
-    counts = Counter(label for label, _ in pairs.elements())
-    unknown = Counter(item.label for item, reply in sent.done if reply["label"] is None)
-    return {
-        "images": len(sent.done),
-        "accuracy": sum(pairs[label, label] for label in counts) / len(sent.done) if sent.done else None,
-        "unknown": unknown.total(),
-        "like_taught": sum(reply["neighbors"][0]["similarity"] > 0.9999 for _, reply in sent.done),
-        "labels": [
-            {"label": label, "images": count, "accuracy": pairs[label, label] / count, "unknown": unknown[label]}
-            for label, count in sorted(counts.items())
-        ],
-        "confusions": [{"label": a, "answered": b, "count": count} for (a, b), count in pairs.most_common() if a != b],
-        "failed": sent.failed,
-    }
+    finish(sent)
 
 
 def print_confusions(confusions: list[dict[str, Any]]) -> None:
@@ -152,28 +136,48 @@ def insight(name: Name, as_json: AsJson = False) -> None:
     if as_json:
         return print_json(found)
     rows = [
-        (o["name"], o["sample_count"], o["accuracy"], "add samples" if o["needs_samples"] else "")
-        for o in found["labels"]
+        (own["name"], own["sample_count"], own["groups"], own["accuracy"], "add samples" * own["needs_samples"])
+        for own in found["labels"]
     ]
-    print_table(["Label", "Samples", "Estimated accuracy", ""], rows)
+    print_table(["Label", "Samples", "Separate ones", "Estimated accuracy", ""], rows)
     print_confusions(found["confusions"])
     print_table(
         ["Suspect sample", "Label", "Looks like", "Confidence"], (s.values() for s in found["suspects"][:MOST_SHOWN])
     )
     for twin in found["twins"]:
         say(f"{twin['label']!r} differs from {twin['merge_into']!r} only by case. `nightschool rename` merges them.")
+    if found["accuracy"] is not None:
+        say(f"Of the samples, {found['accuracy']:.1%} are answered rightly when left out ({span(found['interval'])}).")
+    if found["doubt"]:
+        say(found["doubt"])
     return None
+
+
+def _change_label(client: Client, name: str, label: str, changes: dict[str, Any]) -> dict[str, Any]:
+    path = f"{path_of(name)}/labels"
+    ids = {own["name"]: own["id"] for own in client.items(path)}
+    if (label := normal_label(label)) not in ids:
+        raise BadInput(f"Classifier {name!r} has no label {label!r}. `nightschool insight` lists them.")
+    return client.call("PATCH", f"{path}/{ids[label]}", json=changes)
 
 
 def rename(name: Name, label: str, new_name: str, as_json: AsJson = False) -> None:
     """Rename a label, or merge it into one that has the new name."""
     with connect() as client:
-        path = f"{path_of(name)}/labels"
-        ids = {own["name"]: own["id"] for own in client.items(path)}
-        if (label := normal_label(label)) not in ids:
-            raise BadInput(f"Classifier {name!r} has no label {label!r}. `nightschool insight` lists them.")
-        renamed = client.call("PATCH", f"{path}/{ids[label]}", json={"name": new_name})
+        renamed = _change_label(client, name, label, {"name": new_name})
     print_json(renamed) if as_json else say(f"{renamed['name']!r} has {renamed['sample_count']} samples.")
+
+
+def archive(
+    name: Name,
+    label: str,
+    undo: Annotated[bool, typer.Option("--undo", help="Bring it back.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Stop answering a label, and keep its samples."""
+    with connect() as client:
+        changed = _change_label(client, name, label, {"archived": not undo})
+    print_json(changed) if as_json else say(f"{changed['name']!r} is {'answered again' if undo else 'archived'}.")
 
 
 def classifiers(as_json: AsJson = False) -> None:

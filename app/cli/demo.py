@@ -12,10 +12,10 @@ import typer
 from PIL import Image, ImageDraw, ImageFilter
 
 from app.cli.client import AsJson, Client, connect, err, path_of, print_json, say
-from app.cli.day import evaluation
 from app.cli.night import follow_night, print_report
 from app.cli.sending import send
 from app.cli.sources import Item
+from app.cli.testing import evaluation
 
 LABELS = ("sound", "cracked", "chipped", "off-centre", "pitted")
 TAUGHT_PER_LABEL, ASKED_PER_LABEL = 30, 40

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from app.cli.client import INCOMPLETE, AsJson, Name, Refused, connect, path_of, print_json, progress_bar, say
+from app.cli.client import INCOMPLETE, AsJson, Name, Refused, Version, connect, path_of, print_json, progress_bar, say
 from app.cli.sources import EXPORT_TABLE, LABEL_FILE, LITTER
 from app.cli.tables import write_table
 from app.errors import Conflict
@@ -20,6 +20,7 @@ RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 MOST_NAME_BYTES = 150
 SUFFIXES = {"jpeg": "jpg", "heif": "heic"}
 IN_FLIGHT = 4
+TEST_FOLDER = ".test"  # hidden, so that teaching the exported folder does not train on the test samples
 
 
 def safe_names(texts: Iterable[str]) -> list[str]:
@@ -45,9 +46,9 @@ def require_empty(folder: Path) -> None:
         raise Conflict(f"{folder} is not empty. Choose a new folder, so that nothing is overwritten or mixed in.")
 
 
-def row_of(path: Path, label: str | None, sent: dict[str, Any]) -> list[str]:
+def row_of(path: Path, label: str | None, split: str, sent: dict[str, Any]) -> list[str]:
     metadata = "" if sent["metadata"] is None else json.dumps(sent["metadata"], ensure_ascii=False)
-    return [path.as_posix(), label or "", sent["external_id"] or "", metadata]
+    return [path.as_posix(), label or "", sent["external_id"] or "", metadata, split]
 
 
 def export(
@@ -60,10 +61,14 @@ def export(
         held = [sample for sample in samples if sample["has_image"]]
         folders = folder_names({sample["label"] for sample in held} - {None})
         folder.mkdir(parents=True, exist_ok=True)
-        for label, own in folders.items():
-            (folder / own).mkdir()
-            if own != label:
-                (folder / own / LABEL_FILE).write_text(label, encoding="utf-8")
+
+        def folder_of(split: str, label: str | None) -> Path:
+            return Path(TEST_FOLDER if split == "test" else "", folders[label] if label else "")
+
+        for split, label in {(sample["split"], sample["label"]) for sample in held if sample["label"]}:
+            (own := folder / folder_of(split, label)).mkdir(parents=True)
+            if own.name != label:
+                (own / LABEL_FILE).write_text(label, encoding="utf-8")
 
         def save(sample: dict[str, Any]) -> list[list[str]]:
             """Return the sample's rows of the table: one for each external id and metadata that it was sent with."""
@@ -74,9 +79,9 @@ def export(
                     return []
                 raise
             kind = sample["media_type"].partition("/")[2]
-            path = Path(folders.get(sample["label"], ""), f"{sample['id']}.{SUFFIXES.get(kind, kind)}")
+            path = folder_of(sample["split"], sample["label"]) / f"{sample['id']}.{SUFFIXES.get(kind, kind)}"
             (folder / path).write_bytes(image)
-            return [row_of(path, sample["label"], sent) for sent in (sample, *sample["also_sent_as"])]
+            return [row_of(path, sample["label"], sample["split"], sent) for sent in (sample, *sample["also_sent_as"])]
 
         with progress_bar() as bar, ThreadPoolExecutor(IN_FLIGHT) as pool:
             saved = [rows for rows in bar.track(pool.map(save, held), len(held), description="Exporting") if rows]
@@ -92,7 +97,7 @@ def export(
 def export_model(
     name: Name,
     file: Annotated[Path, typer.Argument(help="A new file, such as model.onnx.")],
-    version: Annotated[int | None, typer.Option(help="By default, the active one.")] = None,
+    version: Version = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a version, with its samples' templates and labels, as one ONNX file."""

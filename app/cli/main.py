@@ -9,12 +9,13 @@ import typer
 
 from app.admin_key import find_admin_key, key_file
 from app.child import lasting_imports
-from app.cli import day, night
+from app.cli import day, night, production, testing
 from app.cli.backup import backup, restore
 from app.cli.client import DataDir, settings_or_exit
 from app.cli.demo import demo
 from app.cli.export import export, export_model
 from app.cli.keys import keys
+from app.cli.webhooks import webhooks
 from app.errors import NightschoolError
 from app.logs import service_log
 
@@ -72,14 +73,22 @@ for command in (
     demo,
     day.teach,
     day.predict,
-    day.evaluate,
+    testing.evaluate,
+    testing.compare,
+    testing.threshold,
     day.insight,
     day.rename,
+    day.archive,
     day.classifiers,
+    production.configure,
+    production.feedback,
+    production.stats,
+    production.forget,
     night.sleep,
     night.schedule,
     night.versions,
     night.rollback,
+    night.delete_version,
     export,
     export_model,
     backup,
@@ -87,3 +96,4 @@ for command in (
 ):
     cli.command()(command)
 cli.add_typer(keys, name="keys")
+cli.add_typer(webhooks, name="webhooks")

@@ -57,6 +57,10 @@ def follow_night(client: Client, name: str, request: dict[str, Any], *, may_join
     except Refused as refusal:
         if not may_join or (night_id := refusal.facts.get("night_id")) is None:
             raise
+    return wait_for_night(client, night_id)
+
+
+def wait_for_night(client: Client, night_id: str) -> dict[str, Any]:
     try:
         with progress_bar(counted=False) as bar:
             task = bar.add_task("Queued", total=1)
@@ -78,6 +82,9 @@ def print_report(night: dict[str, Any]) -> None:
             f"{report['method']} on {report['device']} in {report['seconds']:.0f} s: {samples['trained']} samples "
             f"trained, {samples['held_out']} held out, {samples['new']} new."
         )
+        if (tests := report.get("test")) and tests["count"]:
+            before, after = (tests[when]["accuracy"] for when in ("before", "after"))
+            say(f"Of {tests['count']} test samples, the old version gets {before:.1%} right, and the new {after:.1%}.")
         moved = [own for own in (report["gate"] or {}).get("labels", []) if own["active"] != own["candidate"]]
         moved.sort(key=lambda own: -abs(own["candidate"] - own["active"]))
         print_table(["Label", "Before", "After"], (own.values() for own in moved[:MOST_SHOWN]))
@@ -146,3 +153,10 @@ def rollback(
             number = max(served, key=lambda version: version["activated_at"])["number"]
         version = client.call("POST", f"{path}/{number}/activate")
     print_json(version) if as_json else say(f"Version {number} serves.")
+
+
+def delete_version(name: Name, number: Annotated[int, typer.Argument(min=0)], as_json: AsJson = False) -> None:
+    """Delete a version that is not active. This also declines one that is waiting."""
+    with connect() as client:
+        client.call("DELETE", f"/admin{path_of(name)}/versions/{number}")
+    print_json({"deleted": number}) if as_json else say(f"Version {number} is deleted.")

@@ -95,9 +95,8 @@ def _post(client: Client, path: str, batch: Batch, query: dict[str, Any]) -> Out
             half = len(batch) // 2
             return _post(client, path, batch[:half], query) + _post(client, path, batch[half:], query)
         if conflicts:
-            return [
-                (batch[0][0], f"The same image has the label {conflicts[0]['label']!r}. To change it, add --relabel.")
-            ]
+            stored = f"the label {conflicts[0]['label']!r} in the split {conflicts[0]['split']}"
+            return [(batch[0][0], f"The same image has {stored}. To change it, add --relabel.")]
         return [(batch[0][0], str(refusal).replace("images[0]", "It"))]
     replies = reply.pop("samples") if is_teaching else [reply | prediction for prediction in reply.pop("predictions")]
     return [(item, own) for (item, _), own in zip(batch, replies, strict=True)]

@@ -31,7 +31,7 @@ class Item:
     name: str  # as the user knows the file
     open: Opener
     label: str | None = None
-    fields: dict[str, Any] = field(default_factory=dict)  # external_id and metadata
+    fields: dict[str, Any] = field(default_factory=dict)  # external_id, metadata and split
 
 
 def find_items(

@@ -16,6 +16,7 @@ HEADINGS = {
     "label": ("label", "class", "category", "tag"),
     "external_id": ("externalid",),
     "metadata": ("metadata",),
+    "split": ("split",),
 }
 DELIMITERS = ",;\t|"
 MOST_TITLE_ROWS = 20
@@ -52,6 +53,8 @@ def read_table(file: Path, encoding: str) -> Iterator[TableRow]:
             raise BadInput(f"A cell that ends on line {number} of {file} holds a line break. Close its quote.")
         if "path" not in values:
             raise BadInput(f"Line {number} of {file} has no path. Give it one, or delete the line.")
+        if "split" in values:
+            values["split"] = "test" if values["split"].casefold() == "test" else "train"
         path, label = _path(file, values.pop("path")), values.pop("label", None)
         try:
             fields = values | ({"metadata": json.loads(values["metadata"])} if "metadata" in values else {})
@@ -72,7 +75,7 @@ def _lines(text: str, delimiter: str) -> Lines:
 
 def _exported_lines(text: str) -> Lines | None:
     """Read a table that `write_table` may have written. It pads no cell, so spaces in an external id are the id's."""
-    if text.partition("\n")[0].rstrip("\r") != ",".join(HEADINGS):
+    if text.partition("\n")[0].rstrip("\r").removesuffix(",split") != "path,label,external_id,metadata":
         return None
     reader = csv.reader(io.StringIO(text, newline=""))
     _, *lines = ((reader.line_num, cells) for cells in reader if any(cells))

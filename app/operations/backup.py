@@ -22,7 +22,18 @@ from app.store.engines import SQLITE_FILE
 from app.store.files import disk_errors, make_folder, remove_folder, sync
 from app.store.jobs import hand_out_nights
 from app.store.schema import MARKER
-from app.store.tables import Row, classifiers, discarded, identity, keys, metadata, samples, unscrubbed, versions
+from app.store.tables import (
+    Row,
+    classifiers,
+    discarded,
+    identity,
+    keys,
+    metadata,
+    samples,
+    unscrubbed,
+    versions,
+    webhooks,
+)
 
 ROWS_AT_ONCE = 1000
 IMAGES_AT_ONCE = 32
@@ -92,8 +103,10 @@ def _opened_unchanged(folder: Path, scratch: Path) -> Iterator[Store]:
 
 
 def _require_empty(connection: sa.Connection) -> None:
-    if any(connection.scalar(sa.select(table.c.id).limit(1)) for table in (classifiers, keys)):
-        raise Conflict("The store has classifiers or keys already. Restore into a new data folder or database.")
+    if any(connection.scalar(sa.select(table.c.id).limit(1)) for table in (classifiers, keys, webhooks)):
+        raise Conflict(
+            "The store has classifiers or keys already, or webhooks. Restore into a new data folder or database."
+        )
     if connection.scalar(discarded.select().limit(1)):  # they may have the very keys that are to be restored
         raise Conflict("Files of deleted classifiers are still being removed. Try again when no backup runs.")
 

@@ -4,20 +4,20 @@ import re
 from typing import Annotated, Any, Literal, Self
 
 import sqlalchemy as sa
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from app.encoding.bases import ensure_base, holding_base
 from app.encoding.decoding.crop import WHOLE, Crop
 from app.encoding.reading import Reading
 from app.errors import BadInput, Conflict
-from app.operations.keys import withdraw_from_keys
-from app.operations.nights import NightRequest, end_nights, open_night, queue_night
+from app.operations.nights import NightRequest, open_night, queue_night
 from app.operations.schedules import write_schedule
 from app.operations.text import clean_label
 from app.service import Service
 from app.settings import Settings
 from app.store.blobs import classifier_key
 from app.store.database import Store
+from app.store.endings import end_nights
 from app.store.queries import (
     Page,
     Paging,
@@ -30,7 +30,19 @@ from app.store.queries import (
     reread_classifier,
     scrub_later,
 )
-from app.store.tables import NightState, Row, aliases, classifiers, keys, labels, nights, now, samples, versions
+from app.store.tables import (
+    NightState,
+    Row,
+    aliases,
+    classifiers,
+    keys,
+    labels,
+    nights,
+    now,
+    samples,
+    versions,
+    webhooks,
+)
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 Strictness = Annotated[
@@ -58,11 +70,21 @@ class Choices(BaseModel):
     )
     k: int | None = Field(default=None, ge=1, le=1000, description="Let this many of the nearest samples vote instead.")
     promote: Literal["auto", "manual"] = "auto"
+    test_veto: bool = Field(default=False, description="Reject a version that is clearly worse on the test samples.")
+    capture_below: float | None = Field(
+        default=None, ge=0, le=1, description="Keep for review each image that is unknown, or has less confidence."
+    )
+
+    @model_validator(mode="after")
+    def _can_capture(self) -> Self:
+        if self.capture_below is not None and not self.keep_images:
+            raise BadInput("A classifier that keeps no images cannot capture. Set `capture_below` to null.")
+        return self
 
     def stored(self) -> dict[str, Any]:
         return {
             "keep_images": self.keep_images,
-            "settings": self.model_dump(include={"input_size", "strictness", "normal_label", "k", "promote"}),
+            "settings": self.model_dump(include=Choices.model_fields.keys() - {"backbone", "keep_images", "crop"}),
         }
 
     def with_clean_label(self, settings: Settings) -> Self:
@@ -102,6 +124,7 @@ def _summaries() -> sa.Select[*tuple[object, ...]]:
         versions.c.backbone,
         versions.c.crop,
         count(samples.c.id).label("sample_count"),
+        count(samples.c.id, samples.c.is_test).label("test_count"),
         count(samples.c.label_id.distinct()).label("label_count"),
         count(samples.c.id, samples.c.has_image).label("images_held"),
     ).join(versions, active)
@@ -131,6 +154,11 @@ def change_classifier(service: Service, name: str, changes: Choices) -> None:
     with store.write() as connection:
         classifier = reread_classifier(connection, classifier.id)
         merged = Choices.model_validate({"keep_images": classifier.keep_images} | classifier.settings | given)
+        tests = sa.exists().where(samples.c.classifier_id == classifier.id, samples.c.is_test)
+        if not merged.keep_images and connection.scalar(sa.select(tests)):
+            raise Conflict(
+                f"The test samples of {name!r} need their images. Delete them, or move them to the split train."
+            )
         connection.execute(classifiers.update().where(classifiers.c.id == classifier.id).values(merged.stored()))
         if (merged.k, merged.normal_label) != (classifier.settings["k"], classifier.settings.get("normal_label")):
             next_change(connection, classifier.id)
@@ -167,8 +195,17 @@ def delete_classifier(store: Store, name: str) -> None:
     with store.write() as connection:
         classifier = get_classifier(connection, name)
         connection.execute(classifiers.delete().where(classifiers.c.id == classifier.id))
-        withdraw_from_keys(connection, name)
-        scrub_later(connection, classifiers, labels, samples, aliases, nights, keys)
+        _withdraw_name(connection, name)
+        scrub_later(connection, classifiers, labels, samples, aliases, nights, keys, webhooks)
         discard(connection, [f"{classifier_key(classifier.id)}/"])
     store.purge()
     store.trim_cache()
+
+
+def _withdraw_name(connection: sa.Connection, name: str) -> None:
+    """A key's or webhook's right ends with its classifier, or it would reach the next one that is given the name."""
+    for table in (keys, webhooks):
+        for row in connection.execute(table.select().where(table.c.classifiers.is_not(None))).all():
+            if name in row.classifiers:
+                others = [other for other in row.classifiers if other != name]
+                connection.execute(table.update().where(table.c.id == row.id).values(classifiers=others))

@@ -22,9 +22,7 @@ def export_version(service: Service, name: str, number: int) -> bytes:
         classifier = get_classifier(connection, name)
         version = get_version(connection, classifier, number)
         refuse_loss(connection, classifier, version)
-    served = service.registry.get(classifier)
-    if served.version.id != version.id:
-        served = service.registry.load(version)
+    served = service.registry.get_version(classifier, version)
     taught = served.taught(classifier)
     if not taught.members:
         raise Conflict(f"Classifier {name!r} has no labelled samples, so there is nothing to export. Teach it first.")

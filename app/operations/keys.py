@@ -4,12 +4,12 @@ import hashlib
 import secrets
 from dataclasses import asdict, dataclass
 from enum import StrEnum
-
-import sqlalchemy as sa
+from typing import Any
 
 from app.errors import Forbidden, NotFound, Unauthorized
+from app.service import Service
 from app.store.database import Store
-from app.store.queries import Page, Paging, read_page
+from app.store.queries import Page, Paging, read_page, scrub_later
 from app.store.tables import Row, keys
 
 
@@ -54,39 +54,34 @@ def is_admin_key(admin_key: str, key: str) -> bool:
     return secrets.compare_digest(_digest(key), _digest(admin_key))
 
 
-def authenticate(store: Store, key: str) -> Caller:
-    with store.read() as connection:
+def authenticate(service: Service, key: str) -> Caller:
+    with service.store.read() as connection:
         row = connection.execute(keys.select().where(keys.c.sha256 == _digest(key))).first()
     if row is None:
         raise Unauthorized(
             "The key is missing, wrong or revoked. Send `Authorization: Bearer KEY`; `nightschool key` prints the "
             "admin key."
         )
+    service.recorder.note_key(row.id)
     return Caller(Scope(row.scope), row.classifiers, row.neighbor_details)
 
 
-def create_key(store: Store, rights: Caller) -> tuple[Row, str]:
+def create_key(store: Store, rights: Caller, name: str | None) -> tuple[Row, str]:
     key = f"ns_{secrets.token_urlsafe(32)}"
     with store.write() as connection:
         return connection.execute(
-            keys.insert().values(sha256=_digest(key), **asdict(rights)).returning(keys)
+            keys.insert().values(sha256=_digest(key), name=name, **asdict(rights)).returning(keys)
         ).one(), key
 
 
-def show_neighbor_details(store: Store, key_id: str, *, shown: bool) -> Row:
+def change_key(store: Store, key_id: str, changes: dict[str, Any]) -> Row:
+    """Set `name` or `neighbor_details`."""
     with store.write() as connection:
-        change = keys.update().where(keys.c.id == key_id).values(neighbor_details=shown)
+        scrub_later(connection, keys)
+        change = keys.update().where(keys.c.id == key_id).values(changes or {"id": key_id})
         if (row := connection.execute(change.returning(keys)).first()) is None:
             raise _no_such_key(key_id)
         return row
-
-
-def withdraw_from_keys(connection: sa.Connection, classifier_name: str) -> None:
-    """A key's right ends with its classifier, or it would open the next one that is given the same name."""
-    for key in connection.execute(keys.select().where(keys.c.classifiers.is_not(None))).all():
-        if classifier_name in key.classifiers:
-            others = [name for name in key.classifiers if name != classifier_name]
-            connection.execute(keys.update().where(keys.c.id == key.id).values(classifiers=others))
 
 
 def list_keys(store: Store, paging: Paging) -> Page[Row]:
@@ -98,6 +93,7 @@ def revoke_key(store: Store, key_id: str) -> None:
     with store.write() as connection:
         if not connection.execute(keys.delete().where(keys.c.id == key_id)).rowcount:
             raise _no_such_key(key_id)
+        scrub_later(connection, keys)
 
 
 def _no_such_key(key_id: str) -> NotFound:

@@ -7,13 +7,15 @@ import sqlalchemy as sa
 from app.errors import NotFound
 from app.operations.samples import delete_samples
 from app.store.database import Store
-from app.store.queries import Page, Paging, get_classifier, next_change, read_page, scrub_later
-from app.store.tables import Row, classifiers, labels, samples
+from app.store.queries import Page, Paging, drop_empty_labels, get_classifier, next_change, read_page, scrub_later
+from app.store.tables import Row, classifiers, labels, predictions, samples
 
 
 def counted(classifier: Row) -> sa.Select[*tuple[object, ...]]:
-    count = sa.select(sa.func.count()).where(samples.c.label_id == labels.c.id).scalar_subquery()
-    return sa.select(labels, count.label("sample_count")).where(labels.c.classifier_id == classifier.id)
+    count = sa.select(sa.func.count()).where(samples.c.label_id == labels.c.id)
+    counts = {"sample_count": count, "test_count": count.where(samples.c.is_test)}
+    columns = (query.scalar_subquery().label(name) for name, query in counts.items())
+    return sa.select(labels, *columns).where(labels.c.classifier_id == classifier.id)
 
 
 def _label(connection: sa.Connection, classifier: Row, label_id: str) -> Row:
@@ -31,7 +33,7 @@ def list_labels(store: Store, name: str, paging: Paging) -> Page[Row]:
 
 
 def change_label(store: Store, name: str, label_id: str, changes: dict[str, Any]) -> Row:
-    """Set `name` or `strictness`. A name that another label has merges into it. Returns the label that remains."""
+    """Set `name`, `strictness` or `archived`, and return the label. A name that another has merges into that."""
     with store.write() as connection:
         classifier = get_classifier(connection, name)
         label = _label(connection, classifier, label_id)
@@ -40,6 +42,11 @@ def change_label(store: Store, name: str, label_id: str, changes: dict[str, Any]
         connection.execute(labels.update().where(labels.c.id == target.id).values(changes | {"name": new_name}))
         if target.id != label.id:
             connection.execute(samples.update().where(samples.c.label_id == label.id).values(label_id=target.id))
+            for column in predictions.c["label_id", "true_label_id"]:
+                logged = predictions.c.classifier_id == classifier.id, column == label.id
+                connection.execute(predictions.update().where(*logged).values({column: target.id}))
+            if label.sample_count:
+                connection.execute(labels.update().where(labels.c.id == target.id).values(is_expected=False))
             connection.execute(labels.delete().where(labels.c.id == label.id))
         if classifier.settings.get("normal_label") == label.name:
             renamed = classifier.settings | {"normal_label": new_name}
@@ -55,5 +62,7 @@ def delete_label(store: Store, name: str, label_id: str) -> None:
     with store.write() as connection:
         classifier = get_classifier(connection, name)
         label = _label(connection, classifier, label_id)
+        connection.execute(labels.update().where(labels.c.id == label.id).values(is_expected=False))
         delete_samples(connection, classifier, samples.c.label_id == label.id)
+        drop_empty_labels(connection, classifier.id)
     store.purge()

@@ -8,12 +8,13 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from app.encoding.decoding.crop import Crop
 from app.errors import BadInput, Conflict, NotFound
 from app.learning.recipes import PAPER_RECIPE, PixelsOptions, PixelsSwrlOptions, PretrainedSwrlOptions, SleepOptions
-from app.operations.reports import with_label_names
 from app.settings import PIXELS_BACKBONE
 from app.store.database import Store
+from app.store.endings import end_nights
 from app.store.jobs import hand_out_nights
-from app.store.queries import Page, Paging, active_version, get_classifier, read_page, reread_classifier
-from app.store.tables import OPEN_STATES, NightState, Row, nights, now, samples
+from app.store.queries import IS_TAUGHT, Page, Paging, active_version, get_classifier, read_page, reread_classifier
+from app.store.reports import with_label_names
+from app.store.tables import OPEN_STATES, NightState, Row, nights, samples
 
 Method = Literal["auto", "sleep", "swrl"]
 OPTIONS: dict[tuple[bool, str], type[SleepOptions | PixelsOptions]] = {  # by whether it is `pixels`, and the method
@@ -45,6 +46,10 @@ class NightRequest(BaseModel):
     def is_rebuild(self) -> bool:
         return self.from_scratch or self.backbone is not None or self.crop is not None
 
+    def for_version(self, active: Row) -> NightRequest:
+        """While the active version has something to forget, every night is a rebuild."""
+        return self.model_copy(update={"from_scratch": True}) if active.must_forget else self
+
     def method_options(self, backbone: str, *, keep_images: bool) -> SleepOptions | PixelsOptions:
         """Return the options, whose type tells the method."""
         is_pixels = backbone == PIXELS_BACKBONE
@@ -69,7 +74,7 @@ def open_night(connection: sa.Connection, classifier_id: str) -> Row | None:
 
 def count_erased(connection: sa.Connection, classifier: Row) -> int:
     """Count the labelled samples that have no image."""
-    erased = samples.c.classifier_id == classifier.id, samples.c.label_id.is_not(None), ~samples.c.has_image
+    erased = samples.c.classifier_id == classifier.id, IS_TAUGHT, ~samples.c.has_image
     return connection.execute(sa.select(sa.func.count()).where(*erased)).scalar_one()
 
 
@@ -82,8 +87,9 @@ def refuse_rebuild_without_images(connection: sa.Connection, classifier: Row) ->
 
 
 def queue_night(connection: sa.Connection, classifier: Row, request: NightRequest) -> Row:
-    backbone = request.backbone or active_version(connection, classifier).backbone
-    request.method_options(backbone, keep_images=classifier.keep_images)
+    active = active_version(connection, classifier)
+    request = request.for_version(active)
+    request.method_options(request.backbone or active.backbone, keep_images=classifier.keep_images)
     if other := open_night(connection, classifier.id):
         raise Conflict(
             f"Night {other.id} of {classifier.name!r} is {other.state}. "
@@ -96,12 +102,6 @@ def queue_night(connection: sa.Connection, classifier: Row, request: NightReques
     night = connection.execute(added.returning(nights)).one()
     hand_out_nights(connection)
     return night
-
-
-def end_nights(connection: sa.Connection, which: sa.ColumnElement[bool], state: NightState, reason: str) -> int:
-    """End the nights that match and are still open, and count them."""
-    ending = nights.update().where(which, nights.c.state.in_(OPEN_STATES))
-    return connection.execute(ending.values(state=state, reason=reason, finished_at=now())).rowcount
 
 
 def get_night(store: Store, night_id: str) -> tuple[dict[str, Any], Row]:

@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import sqlalchemy as sa
 
-from app.errors import Conflict
+from app.encoding.encoder import Encoded
+from app.errors import Conflict, Unavailable
 from app.learning.matching.support import Answer
 from app.operations.samples import delete_samples
 from app.operations.submissions import Submission
-from app.operations.teach import Intake
+from app.operations.teach import Intake, Taught
 from app.operations.text import clean_label
 from app.service import Service
-from app.store.queries import get_classifier
-from app.store.tables import Row, samples
+from app.serving.served import Served
+from app.store.activation import refuse_loss
+from app.store.queries import get_classifier, get_version
+from app.store.tables import Row, new_id, samples
 
 NEIGHBOR_COUNT = 5
 
@@ -42,7 +46,9 @@ class Prediction:
     novelty: float
     candidates: list[Candidate]
     neighbors: list[Neighbor]
-    sample_id: str | None
+    like_taught: bool
+    id: str | None = None  # unless it is not recorded
+    sample_id: str | None = None  # if it was captured
     heatmap: list[list[float]] | None = None  # with `explain`
 
 
@@ -63,29 +69,74 @@ def predict(
     capture: bool,
     neighbor_details: bool,
     explain: bool = False,
+    version: int | None = None,
+    record: bool = True,
 ) -> Predictions:
+    """Without `record`, the predictions are neither logged nor captured by rule."""
     with service.store.read() as connection:
         classifier = get_classifier(connection, name)
+        asked = None if version is None else get_version(connection, classifier, version)
+        if asked and version != classifier.active_version:
+            refuse_loss(connection, classifier, asked)
     if capture and not classifier.keep_images:
         raise Conflict(f"Classifier {name!r} keeps no images, so it cannot capture. Leave out `capture`.")
     names = among and [clean_label(label, service.settings.max_label_characters) for label in among]
-    served = service.registry.get(classifier)
+    served = service.registry.get_version(classifier, asked) if asked else service.registry.get(classifier)
     uploads = [submission.upload for submission in submissions]
     encoded = served.encode(uploads, with_patches=explain or served.inspects(classifier))
     found = served.answer(
         classifier, encoded, among=names or None, top_k=top_k, neighbor_count=NEIGHBOR_COUNT, explain=explain
     )
-
-    sample_ids: Sequence[str | None] = [None] * len(submissions)
-    if capture:
-        intake = Intake(service, classifier.id, served.version.id, [replace(s, label=None) for s in submissions])
-        sample_ids = [taught.id for taught in intake.store("skip", encoded.rows, captured=True)]
-        _evict_captures(service, classifier)
-
     details = _details_of_neighbors(service, found.answers) if neighbor_details else {}
-    pairs = zip(found.answers, sample_ids, strict=True)
-    predictions = [as_prediction(classifier, answer, found.labels, details, sample_id) for answer, sample_id in pairs]
+    predictions = [as_prediction(classifier, answer, found.labels, details) for answer in found.answers]
+
+    is_trial, captures = version not in (None, classifier.active_version), dict[int, Taught]()
+    if capture:
+        captures = _capture(service, classifier, served, submissions, encoded, list(range(len(submissions))))
+    elif record and not is_trial and (bar := classifier.settings.get("capture_below")) is not None:
+        unsure = [row for row, own in enumerate(predictions) if own.label is None or own.confidence < bar]
+        with suppress(Unavailable):  # the client did not ask for it, so a full disk must not cost it its answer
+            captures = _capture(service, classifier, served, submissions, encoded, unsure) if unsure else {}
+
+    logged = []
+    for row, answer in enumerate(found.answers):
+        kept = captures.get(row)
+        predictions[row] = replace(
+            predictions[row], id=new_id() if record else None, sample_id=kept.id if kept else None
+        )
+        shared = {"version": served.version.number, "is_trial": is_trial, "template_count": found.template_count}
+        logged.append(shared | _log_entry(predictions[row], answer, kept))
+    if record:
+        service.recorder.note_predictions(classifier.id, logged)
     return Predictions(served.version.number, predictions, served.version.crop)
+
+
+def _log_entry(prediction: Prediction, answer: Answer, capture: Taught | None) -> dict[str, Any]:
+    return {
+        "id": prediction.id,
+        "label_id": answer.candidates[0][0],
+        "is_unknown": prediction.label is None,
+        "confidence": prediction.confidence,
+        "novelty": prediction.novelty,
+        "distance": round(answer.distance, 6),
+        "sample_id": capture.id if capture else None,
+    }
+
+
+def _capture(
+    service: Service,
+    classifier: Row,
+    served: Served,
+    submissions: Sequence[Submission],
+    encoded: Encoded,
+    rows: list[int],
+) -> dict[int, Taught]:
+    """Keep these rows' images as samples without a label."""
+    kept = [replace(submissions[row], label=None, split=None) for row in rows]
+    intake = Intake(service, classifier.id, served.version.id, kept)
+    stored = intake.store("skip", encoded.rows(rows).rows, captured=True)
+    _evict_captures(service, classifier)
+    return dict(zip(rows, stored, strict=True))
 
 
 def _details_of_neighbors(service: Service, answers: Sequence[Answer]) -> dict[str, tuple[Any, Any]]:
@@ -105,7 +156,6 @@ def as_prediction(
     answer: Answer,
     labels: Mapping[str, Row],
     details: Mapping[str, tuple[Any, Any]],
-    sample_id: str | None,
 ) -> Prediction:
     """`details` holds the neighbours' external ids and metadata."""
     candidates = [Candidate(labels[id].name, round(share, 6)) for id, share in answer.candidates]
@@ -118,7 +168,9 @@ def as_prediction(
     heatmap = None
     if answer.heat is not None:
         heatmap = answer.heat.double().round(decimals=4).view(math.isqrt(len(answer.heat)), -1).tolist()
-    return Prediction(label, candidates[0].confidence, novelty, candidates, neighbors, sample_id, heatmap)
+    return Prediction(
+        label, candidates[0].confidence, novelty, candidates, neighbors, answer.like_taught, heatmap=heatmap
+    )
 
 
 def _evict_captures(service: Service, classifier: Row) -> None:

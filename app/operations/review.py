@@ -69,7 +69,7 @@ def review_queue(service: Service, name: str, paging: Paging) -> Queue:
         found = served.answer(
             classifier, Encoded(part, torch.empty(0)), among=None, top_k=CANDIDATE_COUNT, neighbor_count=0
         )
-        predictions += [as_prediction(classifier, answer, found.labels, {}, None) for answer in found.answers]
+        predictions += [as_prediction(classifier, answer, found.labels, {}) for answer in found.answers]
     margins = [
         p.confidence - p.candidates[1].confidence if len(p.candidates) > 1 else 1 - p.novelty for p in predictions
     ]
@@ -91,5 +91,5 @@ def _inspect(service: Service, served: Served, classifier: Row, sample_ids: list
         encoded = served.encode(list(uploads.values()), with_patches=True)
         found = served.answer(classifier, encoded, among=None, top_k=CANDIDATE_COUNT, neighbor_count=0)
         for sample_id, answer in zip(uploads, found.answers, strict=True):
-            predictions[sample_id] = as_prediction(classifier, answer, found.labels, {}, None)
+            predictions[sample_id] = as_prediction(classifier, answer, found.labels, {})
     return predictions

@@ -11,7 +11,7 @@ from app.operations.cron import next_run
 from app.operations.nights import NightRequest, open_night
 from app.store.database import Store
 from app.store.jobs import hand_out_nights
-from app.store.queries import get_classifier
+from app.store.queries import active_version, get_classifier, reread_classifier
 from app.store.tables import Row, nights, now, schedules
 
 DEFAULT_CRON = "0 3 * * *"
@@ -61,7 +61,8 @@ def queue_due_nights(store: Store) -> None:
             if not (
                 open_night(connection, schedule.classifier_id) or connection.scalar(sa.select(nights.c.id).where(*had))
             ):
-                request = NightRequest(method=schedule.method).model_dump()
+                active = active_version(connection, reread_classifier(connection, schedule.classifier_id))
+                request = NightRequest(method=schedule.method).for_version(active).model_dump()
                 night = {"classifier_id": schedule.classifier_id, "method": schedule.method, "request": request}
                 connection.execute(nights.insert().values(due_at=schedule.next_run, **night))
             is_this_schedule = schedules.c.classifier_id == schedule.classifier_id

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, cast, get_args
 
 from app.encoding.decoding.decode import Upload, inspect
 from app.errors import BadInput, TooLarge
@@ -14,6 +14,7 @@ MAX_EXTERNAL_ID_CHARACTERS = 500
 MAX_METADATA_BYTES = 16_000
 MAX_METADATA_DEPTH = 64  # replies can be written to about 250 levels, and some clients' parsers stop near 100
 TOO_DEEP = f"`metadata` is nested past the limit of {MAX_METADATA_DEPTH} levels. Flatten it."
+Split = Literal["train", "test"]
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Submission:
     label: str | None
     external_id: str | None
     metadata: dict[str, Any] | None
+    split: Split | None = None  # without one, a new sample is taught and a stored one stays where it is
 
 
 def check_count(settings: Settings, count: int) -> None:
@@ -34,8 +36,15 @@ def check_count(settings: Settings, count: int) -> None:
 
 
 def submit(
-    settings: Settings, upload: Upload, label: str | None, external_id: str | None, metadata: object
+    settings: Settings,
+    upload: Upload,
+    label: str | None,
+    external_id: str | None,
+    metadata: object,
+    split: str | None = None,
 ) -> Submission:
+    if split is not None and split not in get_args(Split):
+        raise BadInput(f"The split of {upload.name} is {split[:60]!r}. It must be 'train' or 'test'.")
     if len(upload.data) > settings.max_image_megabytes * MEGABYTE:
         raise TooLarge(f"{upload.name} is past the limit of {settings.max_image_megabytes:g} MB. Scale it down.")
     if external_id is not None and len(external_id) > MAX_EXTERNAL_ID_CHARACTERS:
@@ -49,6 +58,7 @@ def submit(
         None if label is None else clean_label(label, settings.max_label_characters),
         storable(external_id, "The external_id") if external_id else None,
         None if metadata is None else _checked_metadata(metadata, upload.name),
+        cast(Split | None, split),
     )
 
 

@@ -11,10 +11,11 @@ import sqlalchemy as sa
 from app.encoding.decoding.decode import decode
 from app.encoding.encoder import Encoded, pack
 from app.encoding.patches import packed_summaries, write_patches
-from app.errors import Conflict, Overloaded, StoreUnavailable
+from app.errors import BadInput, Conflict, Overloaded, StoreUnavailable
 from app.operations.aliases import describe_again
 from app.operations.classifiers import Choices, create_classifier
-from app.operations.submissions import Submission
+from app.operations.samples import refuse_tests_without_images
+from app.operations.submissions import Split, Submission
 from app.service import Service
 from app.store.blobs import image_key
 from app.store.budget import refill
@@ -41,12 +42,15 @@ OnConflict = Literal["error", "relabel", "skip"]
 class Taught:
     id: str
     label: str | None
+    split: Split
     duplicate: bool
 
 
 def teach(
     service: Service, name: str, submissions: Sequence[Submission], *, on_conflict: OnConflict, may_create: bool
 ) -> list[Taught]:
+    if nameless := [own.upload.name for own in submissions if own.split == "test" and own.label is None]:
+        raise BadInput(f"{nameless[0]} is a test sample, so it needs a label.")
     with service.store.read() as connection:
         classifier = find_classifier(connection, name) if may_create else get_classifier(connection, name)
     if classifier is None:
@@ -56,7 +60,7 @@ def teach(
         return teach(service, name, submissions, on_conflict=on_conflict, may_create=False)
 
     served = service.registry.get(classifier)
-    sent_labels = {submission.label for submission in submissions if submission.label is not None}
+    sent_labels = {own.label for own in submissions if own.label is not None and own.split != "test"}
     with service.store.read() as connection:
         normal = normal_label_name(connection, classifier, sent_labels) if served.encoder.files.is_pretrained else None
 
@@ -68,9 +72,10 @@ def teach(
 
 @dataclass(frozen=True)
 class Plan:
-    stored: dict[str, Row]  # this and the next three are by content hash
+    stored: dict[str, Row]  # this and the next four are by content hash
     labels: dict[str, str | None]  # as they will be
-    changes: set[str]  # new, relabelled, repaired, or brought back into the search
+    splits: dict[str, Split]
+    changes: set[str]  # new, relabelled, moved, repaired, or brought back into the search
     needs_encoding: set[str]  # new, repaired, or changed with no image left to encode later
     duplicates: list[bool]  # in request order
 
@@ -159,33 +164,40 @@ class Intake:
             self._store.blobs.write_images(self._classifier_id, {id: self._image(key) for key, id in ids.items()})
 
     def _plan(self, connection: sa.Connection, on_conflict: OnConflict) -> Plan:
-        active = active_version(connection, reread_classifier(connection, self._classifier_id))
+        classifier = reread_classifier(connection, self._classifier_id)
+        active = active_version(connection, classifier)
         query = samples_with_labels(self._classifier_id).add_columns(
             is_searched(active).label("is_searched"), (samples.c.has_image | has_template(active.id)).label("has_use")
         )
         rows = connection.execute(query.where(samples.c.content_hash.in_(self._new_ids)))
         stored = {row.content_hash: row for row in rows}
-        plan = Plan(stored, {key: row.label for key, row in stored.items()}, set(), set(), [])
+        splits: dict[str, Split] = {key: "test" if row.is_test else "train" for key, row in stored.items()}
+        plan = Plan(stored, {key: row.label for key, row in stored.items()}, splits, set(), set(), [])
         conflicts = []
         for index, submission in enumerate(self._submissions):
             key, label, row = submission.content_hash, submission.label, stored.get(submission.content_hash)
-            known, before = key in plan.labels, plan.labels.get(key)
-            differs = label is not None and label != before
+            known, before, former_split = key in plan.labels, plan.labels.get(key), splits.get(key, "train")
+            split = submission.split or former_split
+            differs = label is not None and (label, split) != (before, former_split)
             is_news = not known or (differs and (before is None or on_conflict == "relabel"))
             if is_news:
-                plan.labels[key] = label
+                plan.labels[key], splits[key] = label, split
+                if split == "test":
+                    refuse_tests_without_images(classifier, erased_id=row.id if row and not row.has_image else None)
             elif differs and on_conflict == "error":
-                name = submission.upload.name
-                conflicts.append({"index": index, "file": name, "sample_id": row and row.id, "label": before})
+                found = {"sample_id": row and row.id, "label": before, "split": former_split}
+                conflicts.append({"index": index, "file": submission.upload.name} | found)
             repairs = row is not None and (key in self._damaged or (before is not None and not row.has_use))
-            confirms = row is not None and label is not None and not differs and not row.is_searched
+            confirms = row is not None and label is not None and not (differs or row.is_searched or row.is_test)
             plan.duplicates.append(not is_news and not (repairs and key not in plan.changes))
             if is_news or repairs or confirms:
                 plan.changes.add(key)
                 if row is None or repairs or not row.has_image:
                     plan.needs_encoding.add(key)
         if conflicts:
-            listed = "; ".join(f"{conflict['file']} has the label {conflict['label']!r}" for conflict in conflicts)
+            listed = "; ".join(
+                f"{own['file']} has the label {own['label']!r} in the split {own['split']}" for own in conflicts
+            )
             raise Conflict(
                 f"Nothing was stored: {listed}. Add ?on_conflict=relabel or ?on_conflict=skip.", conflicts=conflicts
             )
@@ -203,7 +215,7 @@ class Intake:
             if key in plan.stored or index != self._first_rows[key]:
                 sent = {"external_id": submission.external_id, "metadata": submission.metadata}
                 describe_again(connection, ids[key], sent, replace=not is_duplicate)
-            taught.append(Taught(ids[key], plan.labels[key], is_duplicate))
+            taught.append(Taught(ids[key], plan.labels[key], plan.splits[key], is_duplicate))
         return taught
 
     def _write_changes(self, connection: sa.Connection, plan: Plan, ids: dict[str, str], *, captured: bool) -> None:
@@ -214,10 +226,11 @@ class Intake:
         for key in plan.changes:
             submission = self._submissions[self._first_rows[key]]
             values: dict[str, Any] = {"label_id": label_ids.get(plan.labels[key] or ""), "change": change}
+            values["is_test"] = plan.splits[key] == "test"
             if row := plan.stored.get(key):
                 corrected = values["label_id"] is not None and (row.label is not None or row.captured)
                 connection.execute(samples.update().where(samples.c.id == row.id).values(corrected=corrected, **values))
-                if row.label_id not in (None, values["label_id"]):
+                if row.label_id not in (None, values["label_id"]) or (row.label_id and values["is_test"] > row.is_test):
                     lost[row.label_id] += 1
             else:
                 identity = {"id": ids[key], "classifier_id": self._classifier_id, "content_hash": key}

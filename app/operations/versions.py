@@ -5,12 +5,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from app.encoding.stored import encode_missing, refuse_missing_images
-from app.operations.nights import end_nights
-from app.operations.reports import with_label_names
+from app.errors import Conflict
 from app.service import Service
 from app.store.activation import refuse_loss, switch_to
 from app.store.database import Store
+from app.store.endings import delete_versions, end_nights
+from app.store.events import announce_night
 from app.store.queries import Page, Paging, get_classifier, get_version, read_page, reread_classifier
+from app.store.reports import with_label_names
 from app.store.tables import NightState, Row, nights, versions
 
 
@@ -49,9 +51,23 @@ def activate(service: Service, name: str, number: int) -> dict[str, Any]:
             running = sa.and_(nights.c.classifier_id == classifier.id, nights.c.state == NightState.RUNNING)
             end_nights(connection, running, NightState.CANCELLED, f"Version {number} was activated meanwhile.")
             waiting = sa.and_(nights.c.id == version.night_id, nights.c.state == NightState.AWAITING_APPROVAL)
-            connection.execute(nights.update().where(waiting).values(state=NightState.PROMOTED))
+            if connection.execute(nights.update().where(waiting).values(state=NightState.PROMOTED)).rowcount:
+                announce_night(connection, version.night_id)
             query = _with_reports(reread_classifier(connection, classifier.id)).where(versions.c.id == version.id)
             [activated] = with_label_names(connection, classifier.id, connection.execute(query).all())
         registry.install(served)
     store.purge()
+    store.trim_cache()
     return activated
+
+
+def delete_version(store: Store, name: str, number: int) -> None:
+    with store.write() as connection:
+        classifier = get_classifier(connection, name)
+        version = get_version(connection, classifier, number)
+        if number == classifier.active_version:
+            raise Conflict(f"Version {number} of {name!r} is the active one. Activate another first.")
+        declined = NightState.REJECTED, "It passed the gate, and was declined."
+        delete_versions(connection, classifier.id, versions.c.id == version.id, if_waiting=declined)
+    store.purge()
+    store.trim_cache()

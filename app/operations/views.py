@@ -68,7 +68,9 @@ def _spread(store: Store, name: str, number: int, *, label_count: int, count: in
         rows = [
             row
             for label_id in chosen
-            for row in connection.execute(query.where(labels.c.id == label_id).limit(count // len(chosen)))
+            for row in connection.execute(
+                query.where(labels.c.id == label_id, ~samples.c.is_test).limit(count // len(chosen))
+            )
         ]
     return version, rows, unpack([row.data for row in rows])[:, 0].float() if rows else torch.empty(0, 0)
 

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from weakref import WeakValueDictionary
 
 import sqlalchemy as sa
@@ -17,11 +17,13 @@ from app.serving.served import Served
 from app.store.database import Store
 from app.store.fallback import open_last_good
 from app.store.queries import reread_classifier
-from app.store.tables import Row, classifiers
+from app.store.tables import Row, classifiers, versions
 
 POLL_SECONDS = 0.1
 RETRY_SECONDS = 30
 OUTAGE_SECONDS = 1
+MOST_ON_TRIAL = 2  # versions that are loaded without being active: enough to compare two
+TRIAL_SECONDS = 600  # for which one stays loaded after its last use
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +38,8 @@ class Registry:
         self._encoders: WeakValueDictionary[str, Encoder] = WeakValueDictionary()  # by folder, so version 0 is shared
         self._swap_locks: defaultdict[str, threading.RLock] = defaultdict(threading.RLock)
         self._failed_at: dict[tuple[str, int], float] = {}  # by classifier id and activation
-        self._lock = threading.Lock()
+        self._on_trial: dict[str, tuple[Served, float]] = {}  # by version id, with its last use, the oldest first
+        self._lock, self._loading_trial = threading.Lock(), threading.Lock()
         self._stopping = threading.Event()
         self._threads = [
             threading.Thread(target=self._watch, args=[duty], daemon=True) for duty in (self._keep_fitted, self._follow)
@@ -55,9 +58,42 @@ class Registry:
         with self._lock:
             if served := self._served.get(classifier.id):
                 self._served.move_to_end(classifier.id)
-                return served
+        # The previous version answers while the next one loads, unless it was deleted: it could then learn no sample.
+        if served and (served.version.number == classifier.active_version or self._existing([served.version.id])):
+            return served
         with self.swap_lock(classifier.id):
-            return self._served.get(classifier.id) or self._load_active(classifier.id)
+            loaded = self._served.get(classifier.id)
+            return loaded if loaded and loaded is not served else self._load_active(classifier.id)
+
+    def _existing(self, version_ids: Iterable[str]) -> set[str]:
+        with self._store.read() as connection:
+            return set(connection.scalars(sa.select(versions.c.id).where(versions.c.id.in_(version_ids))))
+
+    def get_version(self, classifier: Row, version: Row) -> Served:
+        """Return any version as it would answer if it served now."""
+        if version.number == classifier.active_version and (served := self.get(classifier)).version.id == version.id:
+            return served
+        if (found := self._on_trial.get(version.id)) is None:
+            with self._loading_trial:  # one at a time, since each takes much memory
+                found = self._on_trial.get(version.id) or (self.load(version), 0.0)
+                self._keep_on_trial(found[0])
+        self._keep_on_trial(found[0])
+        found[0].settle(classifier)
+        return found[0]
+
+    def _keep_on_trial(self, served: Served) -> None:
+        with self._lock:
+            others = [item for item in self._on_trial.items() if item[0] != served.version.id]
+            self._on_trial = dict([*others, (served.version.id, (served, time.monotonic()))][-MOST_ON_TRIAL:])
+
+    def end_trials(self) -> None:
+        """Unload the versions that are no longer asked for, or no longer exist."""
+        if not (loaded := self._on_trial):
+            return
+        deleted = loaded.keys() - self._existing(loaded)
+        with self._lock:
+            since = time.monotonic() - TRIAL_SECONDS
+            self._on_trial = {id: own for id, own in self._on_trial.items() if id not in deleted and own[1] > since}
 
     def serving_version(self, classifier: Row) -> int:
         """Return the number that answers now: the previous one, while a promoted version is still loading."""

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import sqlalchemy as sa
 import torch
+from torch import Tensor
+from torch.nn.functional import cosine_similarity
 
 from app.encoding.decoding.decode import Upload
 from app.encoding.encoder import STORED_DTYPE, Encoded, Encoder
@@ -18,6 +20,7 @@ from app.encoding.variations import read_variation
 from app.errors import BadInput, Conflict
 from app.learning.day import Day, fit_adapter
 from app.learning.evidence.calibration import calibrate
+from app.learning.evidence.groups import copy_distance
 from app.learning.matching.adapter import Adapter, Plain
 from app.learning.matching.confidence import Calibration
 from app.learning.matching.heat import evidence_heat
@@ -26,7 +29,15 @@ from app.learning.matching.support import Answer, Inspected, Member, SupportSet,
 from app.learning.rows import spread_evenly
 from app.serving.inspector import Inspector
 from app.store.database import Store
-from app.store.queries import has_template, is_searched, normal_label_id, reread_classifier, template_under, was_trained
+from app.store.queries import (
+    IS_TAUGHT,
+    has_template,
+    is_searched,
+    normal_label_id,
+    reread_classifier,
+    template_under,
+    was_trained,
+)
 from app.store.tables import Row, labels, samples, templates
 
 MOST_FITTED = 16_000
@@ -38,18 +49,20 @@ REST_IN_REFITS = 15  # under a stream of changes, refitting leaves the cores to 
 class Answers:
     answers: list[Answer]
     labels: dict[str, Row]  # by id
+    template_count: int
 
 
 @dataclass(frozen=True)
 class Taught:
     """One moment of a support set."""
 
-    members: list[Member]  # oldest first
+    members: list[Member]  # oldest first, without those of archived labels
     labels: dict[str, Row]
     adapter: Adapter
     calibration: Calibration
     normal_label_id: str | None
     bank: PatchBank | None
+    copy_distance: float
 
 
 class Served:
@@ -58,7 +71,9 @@ class Served:
         self._store, self._hardware = store, hardware
         self._lock = threading.Lock()
         self._change = self._fitted_change = -1
-        self._members: dict[str, Member] = {}
+        self._members: dict[str, Member] = {}  # those that answer
+        self._archived: dict[str, Member] = {}  # and those that would, if their label were not archived
+        self._copy_distance = 0.0
         self._labels: dict[str, Row] = {}
         self._k: int | None = None  # the setting for plain kNN
         self._normal_label_id: str | None = None
@@ -105,6 +120,8 @@ class Served:
             distances = bank.distances(patches)
             inspected, heat = Inspected(normal, bank.novelty(distances)), bank.heat(distances)
         with self._lock:
+            if not self._support and self._archived:
+                raise Conflict(f"Every label of {classifier.name!r} is archived. Bring one back, or teach another.")
             if not self._support:
                 raise Conflict(
                     f"Classifier {classifier.name!r} has no labelled samples. "
@@ -114,27 +131,38 @@ class Served:
             answers = support.answer(
                 mu, allowed=allowed, top_k=top_k, neighbor_count=neighbor_count, inspected=inspected
             )
-            if not explain:
-                return Answers(answers, self._labels)
-            if heat is None:
-                if normal and support.has_label(normal):
-                    directions = support.departure_from(normal, mu)
-                else:
-                    directions = support.evidence_for([answer.candidates[0][0] for answer in answers])
-                heat = evidence_heat(patches, directions[:, offset : offset + patches.shape[2]])
-            return Answers(
-                [replace(answer, heat=cells) for answer, cells in zip(answers, heat, strict=True)], self._labels
-            )
+            answers = [self._with_likeness(answer, query) for answer, query in zip(answers, mu, strict=True)]
+            if explain:
+                if heat is None:
+                    if normal and support.has_label(normal):
+                        directions = support.departure_from(normal, mu)
+                    else:
+                        directions = support.evidence_for([answer.candidates[0][0] for answer in answers])
+                    heat = evidence_heat(patches, directions[:, offset : offset + patches.shape[2]])
+                answers = [replace(answer, heat=cells) for answer, cells in zip(answers, heat, strict=True)]
+            return Answers(answers, self._labels, len(support))
 
-    def taught(self, classifier: Row) -> Taught:
-        """Return the support set with an adapter that is fitted to it."""
+    def _with_likeness(self, answer: Answer, query: Tensor) -> Answer:
+        if not answer.neighbors:
+            return answer
+        nearest = cosine_similarity(mu_of([member for member, _ in answer.neighbors]).float(), query.float()).max()
+        return replace(answer, like_taught=1 - float(nearest) < self._copy_distance)
+
+    def settle(self, classifier: Row) -> None:
+        """Apply the changes, and fit the adapter to them now rather than in a moment."""
         self.sync(classifier.change)
         if self._fitted_change < self._change:
             self.refit()
+
+    def taught(self, classifier: Row) -> Taught:
+        """Return the support set with an adapter that is fitted to it."""
+        self.settle(classifier)
         with self._lock:
             members = [self._members[sample_id] for sample_id in sorted(self._members)]
             fitted = self._support.adapter, self._support.calibration
-            return Taught(members, self._labels, *fitted, self._normal_label_id, self._inspector.bank)
+            return Taught(
+                members, self._labels, *fitted, self._normal_label_id, self._inspector.bank, self._copy_distance
+            )
 
     def read_members(self, sample_ids: Sequence[str]) -> list[Member]:
         """Return samples that need not be in the support set. One with no template gets it now, if it has its image."""
@@ -156,19 +184,20 @@ class Served:
         started = time.monotonic()
         with self._lock:
             before, change, self._changed_at = dict(self._members), self._change, None
-        support = self._fit([before[sample_id] for sample_id in sorted(before)])
+        support, near = self._fit([before[sample_id] for sample_id in sorted(before)])
         with self._lock:
             if change < self._fitted_change:  # a later refit was quicker
                 return
             support.remove(before.keys() - self._members.keys())
             support.put([member for id, member in self._members.items() if before.get(id) is not member])
-            self._support, self._fitted_change = support, change
+            self._support, self._copy_distance, self._fitted_change = support, near, change
             self._inspector.fit()
         self._rested_at = time.monotonic() + REST_IN_REFITS * (time.monotonic() - started)
 
-    def _fit(self, everyone: Sequence[Member]) -> SupportSet:
+    def _fit(self, everyone: Sequence[Member]) -> tuple[SupportSet, float]:
+        """Return the support set, and the distance of a near-copy."""
         if not (members := everyone):
-            return SupportSet(Plain(), Calibration())
+            return SupportSet(Plain(), Calibration()), 0.0
         if len(everyone) > MOST_FITTED:  # more than adapter and calibration would read
             label_ids, columns = columns_of(everyone)
             members = [everyone[row] for row in spread_evenly(columns, max(3, MOST_FITTED // len(label_ids))).tolist()]
@@ -190,13 +219,14 @@ class Served:
         )
         adapter = fit_adapter(self.encoder.files.description, day, self._k)
         trained = torch.tensor([member.trained for member in members])
-        return SupportSet(adapter, calibrate(adapter, day.mu, day.labels, day.fresh, trained), everyone)
+        calibration = calibrate(adapter, day.mu, day.labels, day.fresh, trained)
+        return SupportSet(adapter, calibration, everyone), copy_distance(day.mu)
 
     def _label_ids(self, names: Collection[str]) -> set[str]:
         ids = {row.name: id for id, row in self._labels.items() if row.name in names and self._support.has_label(id)}
         if unknown := [name for name in names if name not in ids]:
             raise BadInput(
-                f"No sample has the label {unknown[0]!r}. Leave it out of `labels`, or teach it first.",
+                f"No sample has the label {unknown[0]!r}, or it is archived. Leave it out of `labels`.",
                 parameter="labels",
             )
         return set(ids.values())
@@ -214,23 +244,28 @@ class Served:
             query = self._member_rows().where(samples.c.change > self._change, is_searched(version))
             changed = connection.execute(query).all()
             labelled = sa.select(samples.c.id, samples.c.label_id, samples.c.has_image)
-            labelled = labelled.where(own, samples.c.label_id.is_not(None))
-            current = connection.execute(labelled).all() if rewritten and self._members else None
+            everyone = self._members | self._archived if rewritten else {}
+            current = connection.execute(labelled.where(own, IS_TAUGHT)).all() if everyone else []
             if rewritten or any(row.label_id not in self._labels for row in changed if row.label_id):
                 named = connection.execute(labels.select().where(labels.c.classifier_id == version.classifier_id))
                 self._labels = {label.id: label for label in named}
 
-        gone = {row.id for row in changed if row.label_id is None}
+        gone = {row.id for row in changed if row.label_id is None or row.is_test}
         put: dict[str, Member] = {}
-        if current is not None:
-            unseen = self._members.copy()
-            for sample_id, label_id, has_image in current:
-                known = unseen.pop(sample_id, None)
-                if known and (known.label_id != label_id or known.has_image != has_image):
-                    put[sample_id] = replace(known, label_id=label_id, has_image=has_image)
-            gone |= unseen.keys()
-        put |= {row.id: self._member(row) for row in changed if row.label_id}
-        gone &= self._members.keys()
+        for sample_id, label_id, has_image in current:
+            if (known := everyone.pop(sample_id, None)) is None:
+                continue
+            has_moved = self._labels[label_id].archived != (sample_id in self._archived)
+            if has_moved or known.label_id != label_id or known.has_image != has_image:
+                put[sample_id] = replace(known, label_id=label_id, has_image=has_image)
+        gone |= everyone.keys()
+        put |= {row.id: self._member(row) for row in changed if row.label_id and not row.is_test}
+        archived = {id: member for id, member in put.items() if self._labels[member.label_id].archived}
+        for sample_id in gone | put.keys():
+            self._archived.pop(sample_id, None)
+        self._archived |= archived
+        put = {id: member for id, member in put.items() if id not in archived}
+        gone = (gone | archived.keys()) & self._members.keys()
         if self._fitted_change >= 0:  # before that it answers nothing, and the first refit takes every member
             self._support.remove(gone)
             self._support.put(list(put.values()))
@@ -244,7 +279,7 @@ class Served:
             self._changed_at = time.monotonic()
 
     def _member_rows(self) -> sa.Select[*tuple[object, ...]]:
-        columns = [samples.c[name] for name in ("id", "label_id", "change", "held_out", "has_image")]
+        columns = [samples.c[name] for name in ("id", "label_id", "change", "held_out", "has_image", "is_test")]
         mu = sa.func.substr(templates.c.data, 1, self.encoder.mu_bytes, type_=sa.LargeBinary).label("mu")
         query = sa.select(*columns, templates.c.trained, mu).join(templates, template_under(self.version.id))
         return query.where(samples.c.classifier_id == self.version.classifier_id)

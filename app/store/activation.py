@@ -4,6 +4,7 @@ import sqlalchemy as sa
 
 from app.errors import Conflict
 from app.store.budget import refill_unsearched_labels
+from app.store.endings import delete_versions
 from app.store.erasure import erase_absorbed
 from app.store.queries import active_version, has_template, lacks_template
 from app.store.tables import Row, classifiers, now, samples, versions
@@ -26,5 +27,6 @@ def switch_to(connection: sa.Connection, classifier: Row, version: Row) -> None:
     connection.execute(classifiers.update().where(classifiers.c.id == classifier.id).values(switched))
     connection.execute(versions.update().where(versions.c.id == version.id).values(activated_at=now()))
     refill_unsearched_labels(connection, version)
+    delete_versions(connection, classifier.id, sa.and_(versions.c.must_forget, versions.c.id != version.id))
     if not classifier.keep_images:
         erase_absorbed(connection, version)

@@ -13,8 +13,9 @@ REFILLED = 200  # samples for a label that has none in the search: the smallest 
 def refill(connection: sa.Connection, version: Row, counts: Mapping[str, int]) -> None:
     """Let the newest left-out samples of each label id count, up to its count, by making them the day's."""
     for label_id, count in counts.items():
+        is_usable = samples.c.has_image | has_template(version.id)
         spare = sa.select(samples.c.id).where(
-            samples.c.label_id == label_id, ~is_searched(version), samples.c.has_image | has_template(version.id)
+            samples.c.label_id == label_id, ~samples.c.is_test, ~is_searched(version), is_usable
         )
         chosen = spare.order_by(samples.c.id.desc()).limit(count).correlate(None)
         if connection.scalar(chosen.limit(1)):
@@ -24,6 +25,6 @@ def refill(connection: sa.Connection, version: Row, counts: Mapping[str, int]) -
 
 def refill_unsearched_labels(connection: sa.Connection, version: Row) -> None:
     """The samples that a version chose for a label may all have gone while another version was active."""
-    has_searched = sa.exists().where(samples.c.label_id == labels.c.id, is_searched(version))
+    has_searched = sa.exists().where(samples.c.label_id == labels.c.id, ~samples.c.is_test, is_searched(version))
     query = sa.select(labels.c.id).where(labels.c.classifier_id == version.classifier_id, ~has_searched)
     refill(connection, version, dict.fromkeys(connection.scalars(query), REFILLED))

@@ -11,6 +11,8 @@ from app.errors import NotFound
 from app.store.blobs import image_key
 from app.store.tables import Row, classifiers, discarded, labels, samples, templates, unscrubbed, versions
 
+IS_TAUGHT = sa.and_(samples.c.label_id.is_not(None), ~samples.c.is_test)  # the samples that a classifier learns from
+
 
 @dataclass(frozen=True)
 class Page[Item]:
@@ -48,10 +50,13 @@ def get_classifier(connection: sa.Connection, name: str) -> Row:
     return classifier
 
 
+def find_classifier_by_id(connection: sa.Connection, classifier_id: str) -> Row | None:
+    return connection.execute(classifiers.select().where(classifiers.c.id == classifier_id)).first()
+
+
 def reread_classifier(connection: sa.Connection, classifier_id: str) -> Row:
     """Read by id: a name may have passed to another classifier meanwhile."""
-    query = classifiers.select().where(classifiers.c.id == classifier_id)
-    if (classifier := connection.execute(query).first()) is None:
+    if (classifier := find_classifier_by_id(connection, classifier_id)) is None:
         raise NotFound("The classifier was deleted meanwhile.")
     return classifier
 
@@ -79,12 +84,13 @@ def active_version(connection: sa.Connection, classifier: Row) -> Row:
 
 
 def ensure_labels(connection: sa.Connection, classifier_id: str, names: Iterable[str]) -> dict[str, str]:
-    """Return the id of each label name, and add those that are new."""
+    """Return the id of each label name, and add those that are new. The caller is to give each a sample."""
     wanted = list(dict.fromkeys(names))
-    query = sa.select(labels.c.name, labels.c.id).where(
-        labels.c.classifier_id == classifier_id, labels.c.name.in_(wanted)
-    )
-    ids = {row.name: row.id for row in connection.execute(query)}
+    query = labels.select().where(labels.c.classifier_id == classifier_id, labels.c.name.in_(wanted))
+    found = connection.execute(query).all()
+    if expected := [label.id for label in found if label.is_expected]:
+        connection.execute(labels.update().where(labels.c.id.in_(expected)).values(is_expected=False))
+    ids = {label.name: label.id for label in found}
     for name in wanted:
         if name not in ids:
             added = labels.insert().values(classifier_id=classifier_id, name=name).returning(labels.c.id)
@@ -93,11 +99,12 @@ def ensure_labels(connection: sa.Connection, classifier_id: str, names: Iterable
 
 
 def normal_label_name(connection: sa.Connection, classifier: Row, coming: Iterable[str] = ()) -> str | None:
-    """Return the label of good parts: the one that the user named, or else the only one, counting those `coming`."""
+    """Return the label of good parts: the one that the user named, or else the only one taught or `coming`."""
     if named := classifier.settings.get("normal_label"):
         return named
-    stored = connection.scalars(sa.select(labels.c.name).where(labels.c.classifier_id == classifier.id).limit(2))
-    names = {*stored, *coming}
+    is_taught = sa.exists().where(samples.c.label_id == labels.c.id, ~samples.c.is_test)
+    stored = sa.select(labels.c.name).where(labels.c.classifier_id == classifier.id, is_taught)
+    names = {*connection.scalars(stored.limit(2)), *coming}
     return names.pop() if len(names) == 1 else None
 
 
@@ -111,7 +118,7 @@ def normal_label_id(connection: sa.Connection, classifier: Row) -> str | None:
 
 def drop_empty_labels(connection: sa.Connection, classifier_id: str) -> None:
     """A label exists while a sample has it. Its name may be as private as the samples were."""
-    is_used = sa.exists().where(samples.c.label_id == labels.c.id)
+    is_used = sa.exists().where(samples.c.label_id == labels.c.id) | labels.c.is_expected
     if connection.execute(labels.delete().where(labels.c.classifier_id == classifier_id, ~is_used)).rowcount:
         scrub_later(connection, labels)
 
@@ -150,14 +157,12 @@ def has_template(version_id: str) -> sa.Exists:
 
 
 def lacks_template(version: Row) -> sa.ColumnElement[bool]:
-    """Match the classifier's labelled samples that have no template under a version."""
-    return sa.and_(
-        samples.c.classifier_id == version.classifier_id, samples.c.label_id.is_not(None), ~has_template(version.id)
-    )
+    """Match the classifier's taught samples that have no template under a version."""
+    return sa.and_(samples.c.classifier_id == version.classifier_id, IS_TAUGHT, ~has_template(version.id))
 
 
 def is_searched(version: Row) -> sa.ColumnElement[bool]:
-    """Match the samples that count in a version's answers once labelled: the day's, and those its night chose."""
+    """Match the samples that count in a version's answers once taught: the day's, and those its night chose."""
     chosen = sa.exists().where(template_under(version.id), templates.c.chosen).correlate(samples)
     return sa.or_(samples.c.change > version.snapshot_change, chosen)
 
@@ -207,7 +212,11 @@ def discard_images(connection: sa.Connection, classifier_id: str, sample_ids: It
     discard(connection, (image_key(classifier_id, sample_id) for sample_id in sample_ids))
 
 
+def upsert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+    """Return an insert that can be told what to do on a conflict."""
+    return postgresql.insert(table) if connection.dialect.name == "postgresql" else sqlite.insert(table)
+
+
 def insert_new(connection: sa.Connection, table: sa.Table) -> sa.Insert:
     """Return an insert that passes over rows which exist already."""
-    insert = postgresql.insert(table) if connection.dialect.name == "postgresql" else sqlite.insert(table)
-    return insert.on_conflict_do_nothing()
+    return upsert(connection, table).on_conflict_do_nothing()

@@ -3,7 +3,7 @@
 import secrets
 import threading
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
@@ -25,6 +25,8 @@ class NightState(StrEnum):
 
 OPEN_STATES = (NightState.QUEUED, NightState.RUNNING)
 
+EPOCH, MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
+
 _id_lock = threading.Lock()
 _last_tick = 0
 
@@ -35,6 +37,15 @@ def new_id() -> str:
     with _id_lock:
         _last_tick = max(_last_tick + 1, time.time_ns() // 1000)
         return f"{_last_tick:014x}{secrets.token_hex(5)}"
+
+
+def first_id_at(moment: datetime) -> str:
+    """Return text that sorts before every id made from then on, and after every earlier one."""
+    return f"{max(0, (moment - EPOCH) // MICROSECOND):014x}"
+
+
+def time_of(id: str) -> datetime:
+    return EPOCH + int(id[:14], 16) * MICROSECOND
 
 
 def now() -> datetime:
@@ -77,6 +88,10 @@ def _counter(name: str) -> sa.Column[int]:
     return sa.Column(name, sa.BigInteger, nullable=False, default=0)
 
 
+def _flag(name: str) -> sa.Column[bool]:
+    return sa.Column(name, sa.Boolean, nullable=False, default=False)
+
+
 def _created_at() -> sa.Column[datetime]:
     return sa.Column("created_at", UtcTime, nullable=False, default=now)
 
@@ -103,6 +118,8 @@ labels = sa.Table(
     _owner("classifier"),
     sa.Column("name", sa.Text, nullable=False),
     sa.Column("strictness", sa.Float),  # none means the classifier's
+    _flag("archived"),
+    _flag("is_expected"),  # feedback made it, and it has not had a sample yet
     sa.UniqueConstraint("classifier_id", "name"),
 )
 
@@ -117,9 +134,10 @@ samples = sa.Table(
     sa.Column("has_image", sa.Boolean, nullable=False, default=True),
     sa.Column("captured", sa.Boolean, nullable=False),
     sa.Column("corrected", sa.Boolean, nullable=False, default=False),
+    _flag("is_test"),  # then it has its label and its image, and is only ever asked
     sa.Column("external_id", sa.Text),
     sa.Column("metadata", sa.JSON(none_as_null=True)),
-    _counter("change"),  # when it was added or last relabelled
+    _counter("change"),  # when it was added, or last changed its label or split
     sa.Column("group_number", sa.BigInteger),  # set with `held_out` by the first night that reads it, for life
     sa.Column("held_out", sa.Boolean),
     _created_at(),
@@ -158,6 +176,7 @@ versions = sa.Table(
     # Samples changed after this are the day's, and are all searched. Of the others, the night chose.
     _counter("snapshot_change"),
     sa.Column("night_id", sa.Text),
+    _flag("must_forget"),  # it may have learnt from forgotten samples, and only serves until a rebuild replaces it
     _created_at(),
     sa.Column("activated_at", UtcTime),
     sa.UniqueConstraint("classifier_id", "number"),
@@ -225,7 +244,78 @@ keys = sa.Table(
     sa.Column("scope", sa.Text, nullable=False),
     sa.Column("classifiers", sa.JSON(none_as_null=True)),  # names; none means all
     sa.Column("neighbor_details", sa.Boolean, nullable=False),  # it sees neighbours' external ids and metadata
+    sa.Column("name", sa.Text),
     _created_at(),
+    sa.Column("last_used_at", UtcTime),
+)
+
+# The log. Labels and samples are named without foreign keys, whose indexes would make it twice as large and slow.
+predictions = sa.Table(
+    "predictions",
+    metadata,
+    _owner("classifier", primary_key=True),
+    _id(),  # which tells its time
+    sa.Column("version", sa.Integer, nullable=False),
+    _flag("is_trial"),  # another version than the active one was asked
+    sa.Column("label_id", sa.Text, nullable=False),  # of the first candidate
+    _flag("is_unknown"),
+    sa.Column("confidence", sa.REAL, nullable=False),
+    sa.Column("novelty", sa.REAL, nullable=False),
+    sa.Column("distance", sa.REAL, nullable=False),  # to the nearest template, over that at which it is unknown
+    sa.Column("template_count", sa.Integer, nullable=False),
+    sa.Column("sample_id", sa.Text),  # of its capture, if that had no label
+    sa.Column("true_label_id", sa.Text),  # this and the next two come with feedback
+    sa.Column("is_right", sa.Boolean),
+    _flag("gave_label"),  # to its capture
+    sqlite_with_rowid=False,
+)
+
+# The log's sums, which outlast it.
+tallies = sa.Table(
+    "tallies",
+    metadata,
+    _owner("classifier", primary_key=True),
+    sa.Column("hour", UtcTime, primary_key=True),
+    sa.Column("version", sa.Integer, primary_key=True),
+    *(_counter(name) for name in ("predictions", "unknown", "feedback", "right")),
+)
+
+# The latest comparison of a classifier's answers with its past ones.
+drifts = sa.Table(
+    "drifts",
+    metadata,
+    _owner("classifier", primary_key=True),
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("since", UtcTime),  # none while it is steady
+    sa.Column("scores", sa.JSON, nullable=False),  # by sign
+)
+
+webhooks = sa.Table(
+    "webhooks",
+    metadata,
+    _id(),
+    sa.Column("url", sa.Text, nullable=False),
+    sa.Column("secret", sa.Text, nullable=False),  # as it is, since it signs
+    sa.Column("events", sa.JSON(none_as_null=True)),  # none means all
+    sa.Column("classifiers", sa.JSON(none_as_null=True)),  # names; none means all
+    _created_at(),
+)
+
+deliveries = sa.Table(
+    "deliveries",
+    metadata,
+    _id(),
+    _owner("webhook"),
+    sa.Column("classifier_id", sa.Text, sa.ForeignKey("classifiers.id", ondelete="CASCADE")),  # none for a trial
+    sa.Column("type", sa.Text, nullable=False),
+    sa.Column("data", sa.JSON, nullable=False),  # without the names of its classifier and labels
+    _counter("attempts"),
+    sa.Column("due_at", UtcTime),  # none once it has arrived, or was given up
+    _flag("has_arrived"),
+    sa.Column("outcome", sa.Text),  # of the last attempt
+    _created_at(),
+    sa.Index(None, "webhook_id", "id"),
+    sa.Index(None, "due_at"),
 )
 
 # One row, which the files repeat.

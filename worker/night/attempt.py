@@ -8,8 +8,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from app.errors import StoreUnavailable
-from app.operations.nights import end_nights
 from app.store.database import Store
+from app.store.endings import end_nights
+from app.store.events import announce_night
 from app.store.tables import OPEN_STATES, NightState, Row, nights, now
 
 MAX_ATTEMPTS = 3
@@ -67,6 +68,7 @@ class Attempt:
 
     def end(self, connection: sa.Connection, state: NightState, reason: str, **values: Any) -> None:
         self.update(connection, state=state, reason=reason, progress=1.0, finished_at=now(), **values)
+        announce_night(connection, self.night.id)
 
     def give_up(self, state: NightState, reason: str) -> None:
         """End the night without a version, unless it is no longer this attempt's."""

@@ -13,7 +13,7 @@ from torch.nn.functional import one_hot
 
 from app.learning.evidence.paired import paired_gain
 from app.learning.rows import label_means
-from app.operations.reports import mention
+from app.store.reports import mention
 
 # The z score that a gain must reach. On few samples, a candidate that is 3 points worse is hard to tell from an equal
 # one, and the bar is the usual one-sided 5%. The more there are, the less often it gets near even a lower bar.

@@ -1,5 +1,6 @@
 """A candidate's way into the store: files, templates, and one transaction that numbers it and may promote it."""
 
+from dataclasses import replace
 from itertools import batched
 from typing import Any
 
@@ -13,7 +14,7 @@ from app.store.activation import switch_to
 from app.store.blobs import version_key
 from app.store.database import Store
 from app.store.files import remove_folder
-from app.store.queries import add_templates, get_version, reread_classifier
+from app.store.queries import active_version, add_templates, get_version, reread_classifier
 from app.store.tables import NightState, Row, classifiers, new_id, versions
 from worker.methods.contract import Candidate
 from worker.night.attempt import Attempt, Superseded
@@ -74,7 +75,10 @@ def conclude(
         if classifier.activation != started_from.activation:
             raise Superseded
         number, state = classifier.last_version + 1, NightState.REJECTED
-        if verdict.passed:
+        if active_version(connection, classifier).must_forget:
+            state = NightState.PROMOTED
+            verdict = replace(verdict, reason=f"It replaces a version that had samples to forget. {verdict.reason}")
+        elif verdict.passed:
             state = NightState.PROMOTED if classifier.settings["promote"] == "auto" else NightState.AWAITING_APPROVAL
         attempt.end(connection, state, verdict.reason, version=number, report=report)
         connection.execute(classifiers.update().where(classifiers.c.id == classifier.id).values(last_version=number))

@@ -8,9 +8,9 @@ import sqlalchemy as sa
 
 from app.errors import NightschoolError
 from app.operations.nights import NightRequest
-from app.operations.reports import mention
 from app.store.database import Store
 from app.store.queries import active_version, reread_classifier
+from app.store.reports import mention
 from app.store.tables import Row, samples
 
 HELD_OUT_SHARE = 0.2
@@ -46,7 +46,7 @@ def check_counts(store: Store, night: Row) -> None:
             sa.func.count().filter(samples.c.has_image).label("images"),
         )
         rows = connection.execute(
-            tally.where(samples.c.classifier_id == night.classifier_id).group_by(samples.c.label_id)
+            tally.where(samples.c.classifier_id == night.classifier_id, ~samples.c.is_test).group_by(samples.c.label_id)
         ).all()
     labelled = [row for row in rows if row.label_id is not None]
     if not active.copies_images:

@@ -26,10 +26,11 @@ from worker.night.readiness import Skipped
 from worker.night.report import report_of
 from worker.night.snapshot import Snapshot, store_roles, take_snapshot
 from worker.night.support import Encoding, carry_patches, encode_samples
+from worker.night.testing import compare_on_test_samples, report_on_tests, with_test_veto
 from worker.night.training import train
 from worker.night.unlabelled import guessed_ids, should_only_guess, with_variation
 
-TRAINED, ENCODED = 0.7, 0.97  # the progress at the end of each stage
+TRAINED, ENCODED, TESTED = 0.7, 0.93, 0.99  # the progress at the end of each stage
 JUDGED = (NightState.PROMOTED, NightState.REJECTED, NightState.AWAITING_APPROVAL)
 
 
@@ -83,7 +84,12 @@ def run_night(store: Store, settings: Settings, attempt: Attempt) -> NightState:
     trained = snapshot.training | (snapshot.trained_before & (not start.request.is_rebuild))
     write_support(store, version, snapshot, new, patches, trained)
     refuse_missing_images(store, encode_missing(store, version, encoder))  # for what was taught meanwhile
+    tests = compare_on_test_samples(
+        store, hardware, start, version, encoder, lambda part: attempt.progress(ENCODED + (TESTED - ENCODED) * part)
+    )
+    verdict = with_test_veto(start, verdict, tests)
     report = report_of(start, snapshot, candidate, new.variation, verdict, hardware, time.monotonic() - started)
+    report["test"] = report_on_tests(tests)
     return conclude(store, attempt, start.classifier, version, verdict, report)
 
 
@@ -116,7 +122,8 @@ def _begin(store: Store, attempt: Attempt, start: Start, snapshot: Snapshot) -> 
         guessing_hash = f"guessed {snapshot.content_hash}"
         only_guesses = should_only_guess(start, snapshot) and not night_that_judged(guessing_hash)
         content_hash = guessing_hash if only_guesses else snapshot.content_hash
-        if start.night.due_at is not None and (judged := night_that_judged(content_hash)):
+        is_optional = start.night.due_at is not None and not start.active.must_forget
+        if is_optional and (judged := night_that_judged(content_hash)):
             raise Skipped(f"No labelled sample has changed since night {judged}.")
         attempt.update(connection, method=start.method, snapshot_hash=content_hash)
         store_roles(connection, snapshot)

@@ -13,7 +13,7 @@ from app.encoding.encoder import unpack
 from app.learning.evidence.groups import UNGROUPED, find_groups
 from app.learning.evidence.guessing import FEWEST_GUESSED
 from app.store.database import Store
-from app.store.queries import lacks_template, normal_label_id, reread_classifier, template_under, was_trained
+from app.store.queries import IS_TAUGHT, lacks_template, normal_label_id, reread_classifier, template_under, was_trained
 from app.store.tables import Row, samples, templates, versions
 from worker.night.roles import assign_roles, hold_out_enough
 from worker.night.selection import rank_samples
@@ -26,7 +26,7 @@ MOST_UNLABELLED = 20_000  # 60 MB at the default size of `pixels`
 
 @dataclass(frozen=True, kw_only=True)
 class Snapshot:
-    """Every labelled sample that has a template, oldest first. Tensors have one row each."""
+    """Every taught sample that has a template, oldest first. Tensors have one row each."""
 
     change: int
     content_hash: str
@@ -77,10 +77,10 @@ def take_snapshot(store: Store, active: Row, *, budget: int, hold_out: bool, reb
             templates.c.trained,
             templates.c.patches.is_not(None).label("has_patches"),
         )
-        query = query.join(templates, template_under(active.id)).where(own, samples.c.label_id.is_not(None))
+        query = query.join(templates, template_under(active.id)).where(own, IS_TAUGHT)
         rows = connection.execute(query.order_by(samples.c.id)).all()
         # Over all samples, not only those with a template, so that it is the same under every version.
-        labelled = sa.select(samples.c.id, samples.c.label_id).where(own, samples.c.label_id.is_not(None))
+        labelled = sa.select(samples.c.id, samples.c.label_id).where(own, IS_TAUGHT)
         content = [(row.id, row.label_id) for row in connection.execute(labelled.order_by(samples.c.id))]
         unlabelled = sa.select(samples.c.id).where(own, samples.c.label_id.is_(None), samples.c.has_image)
         newest = unlabelled.order_by(samples.c.id.desc()).limit(MOST_UNLABELLED)

@@ -7,8 +7,9 @@ import sqlalchemy as sa
 
 from app.settings import Settings
 from app.store.bases import sweep_bases, trim_base_copies
-from app.store.blobs import CLASSIFIERS, image_key, version_key
+from app.store.blobs import CLASSIFIERS, image_key
 from app.store.database import Store
+from app.store.endings import delete_versions
 from app.store.erasure import erase_old_images
 from app.store.queries import discard
 from app.store.tables import NightState, classifiers, nights, samples, versions
@@ -57,10 +58,8 @@ def prune_versions(store: Store, classifier_id: str, *, keep: int) -> None:
         rejected = [row for row in candidates if row.state != NightState.AWAITING_APPROVAL]
         needed = [row for row in rows if row.number in (0, active) or row.state == NightState.RUNNING]
         kept = {row.id for row in (*served[-keep:], *passed[-CANDIDATES_KEPT:], *rejected[-CANDIDATES_KEPT:], *needed)}
-        pruned = [row for row in rows if row.id not in kept]
-        connection.execute(versions.delete().where(versions.c.id.in_([row.id for row in pruned])))
-        waiting = [row.night_id for row in pruned if row.state == NightState.AWAITING_APPROVAL]
-        expired = {"state": NightState.CANCELLED, "reason": "Later versions replaced it before it was approved."}
-        connection.execute(nights.update().where(nights.c.id.in_(waiting)).values(expired))
-        discard(connection, (f"{version_key(classifier_id, row.id)}/" for row in pruned))
+        pruned = versions.c.id.in_([row.id for row in rows if row.id not in kept])
+        expired = NightState.CANCELLED, "Later versions replaced it before it was approved."
+        delete_versions(connection, classifier_id, pruned, if_waiting=expired)
     store.purge()
+    store.trim_cache()

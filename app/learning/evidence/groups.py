@@ -1,5 +1,7 @@
 """Near-duplicates within a label, which count as one piece of evidence."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -12,6 +14,9 @@ RELATED_FRACTION = 0.5  # which also joins one object's photos under several lig
 # and 0.3 to 0.66 on cifar100, eurosat and grocery.
 SUBTLE_SHARE = 0.2
 ALWAYS_NEAR_DISTANCE = 1e-3
+# Frames of one clip lie 0.007 to 0.015 apart, and 49 in 50 separate photos lie further than this from any taught one.
+MOST_COPY_DISTANCE = 0.02
+COMPARED_ROWS = 256
 UNGROUPED = -1
 
 
@@ -26,8 +31,27 @@ def near_distance(units: Tensor, labels: Tensor, fraction: float) -> float:
     return max(ALWAYS_NEAR_DISTANCE, fraction * typical)
 
 
+def copy_distance(mu: Tensor) -> float:
+    """Return the cosine distance under which an image is a near-copy of another, such as the next frame of a clip.
+
+    Unlike `near_distance` it reads no label, so it holds where all of a label's samples are one burst. It is less
+    where all samples are alike, as before a fixed camera.
+    """
+    if len(mu) < 2:
+        return ALWAYS_NEAR_DISTANCE
+    units = normalize(mu[:: math.ceil(len(mu) / COMPARED_ROWS)].float(), dim=1)
+    far = float(torch.pdist(units).quantile(0.75)) ** 2 / 2
+    return min(MOST_COPY_DISTANCE, max(ALWAYS_NEAR_DISTANCE, NEAR_FRACTION * far))
+
+
 def find_groups(
-    mu: Tensor, labels: Tensor, known: Tensor | None = None, *, first_number: int = 0, fraction: float = NEAR_FRACTION
+    mu: Tensor,
+    labels: Tensor,
+    known: Tensor | None = None,
+    *,
+    first_number: int = 0,
+    fraction: float = NEAR_FRACTION,
+    least_distance: float = 0.0,
 ) -> Tensor:
     """Give each row a group number; rows with a number in `known` keep it, and new ones start at `first_number`.
 
@@ -36,7 +60,7 @@ def find_groups(
     """
     units = normalize(mu.float(), dim=1)
     groups = torch.full_like(labels, UNGROUPED) if known is None else known.clone()
-    near, next_group = near_distance(units, labels, fraction), first_number
+    near, next_group = max(least_distance, near_distance(units, labels, fraction)), first_number
     for rows in rows_by_label(labels):
         distances, own = (1 - units[rows] @ units[rows].T).numpy(), groups[rows].numpy()
         for row in (own == UNGROUPED).nonzero()[0]:

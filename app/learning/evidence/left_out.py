@@ -23,16 +23,26 @@ class Fold(NamedTuple):
 
 
 def leave_out(
-    adapter: Adapter, mu: Tensor, labels: Tensor, fresh: Tensor, asked: Tensor, *, fraction: float = NEAR_FRACTION
+    adapter: Adapter,
+    mu: Tensor,
+    labels: Tensor,
+    fresh: Tensor,
+    asked: Tensor,
+    *,
+    fraction: float = NEAR_FRACTION,
+    groups: Tensor | None = None,
 ) -> Iterator[Fold]:
     """Score the `asked` rows with their whole groups of near-duplicates left out of templates and adapter.
 
-    A label with only one group is never asked, since nothing would be left of it.
+    A label with only one group is never asked, since nothing would be left of it. Unless the `groups` are given, they
+    are found with this `fraction`.
     """
-    groups, folds = torch.full_like(labels, UNGROUPED), torch.full_like(labels, -1)
+    folds = torch.full_like(labels, -1)
     if not len(rows := torch.isin(labels, labels[asked]).nonzero()[:, 0]):
         return
-    groups[rows] = find_groups(mu[rows], labels[rows], fraction=fraction)
+    if groups is None:
+        groups = torch.full_like(labels, UNGROUPED)
+        groups[rows] = find_groups(mu[rows], labels[rows], fraction=fraction)
     for own in (rows[part] for part in rows_by_label(labels[rows])):
         distinct, order = groups[own].unique(return_inverse=True)
         if len(distinct) > 1:

@@ -46,6 +46,8 @@ class Answer:
     novelty: float
     candidates: list[tuple[str, float]]  # label id and confidence, best first
     neighbors: list[tuple[Member, float]]  # with similarity, nearest first
+    distance: float  # to the nearest template, over that at which an image is unknown
+    like_taught: bool = False  # it is a near-copy of a neighbour
     heat: Tensor | None = None  # [cells], from 0 to 1
 
 
@@ -173,14 +175,18 @@ class SupportSet:
             self.calibration.confidences(found.scores, novelty).gather(1, best.indices),
             rows[nearest.indices],
             nearest.values.clamp(-1, 1),
+            found.signs.distance / self.calibration.unknown_distance,
         )
         return [
             Answer(
                 novelty,
                 [(self._label_ids[column], share) for column, share in zip(columns, shares, strict=True)],
                 [(self._members[row], value) for row, value in zip(near_rows, values, strict=True)],
+                distance,
             )
-            for novelty, columns, shares, near_rows, values in zip(*(table.tolist() for table in tables), strict=True)
+            for novelty, columns, shares, near_rows, values, distance in zip(
+                *(table.tolist() for table in tables), strict=True
+            )
         ]
 
     def _make_room(self, width: int) -> None:
