@@ -63,8 +63,12 @@ def test_a_retry_is_a_duplicate_and_another_label_is_a_conflict(server):
         return post(classifier, "samples", content=image, params=query)
 
     first = teach().json()["samples"][0]
-    assert teach(label="a").json()["samples"] == [{"id": first["id"], "label": "a", "duplicate": False}]
-    assert teach(label="a").json()["samples"] == [{"id": first["id"], "label": "a", "duplicate": True}]
+    assert teach(label="a").json()["samples"] == [
+        {"id": first["id"], "label": "a", "split": "train", "duplicate": False}
+    ]
+    assert teach(label="a").json()["samples"] == [
+        {"id": first["id"], "label": "a", "split": "train", "duplicate": True}
+    ]
     assert_problem(teach(label="b"), 409, "on_conflict")
     assert teach(label="b").json()["conflicts"][0]["sample_id"] == first["id"]
     assert teach(label="b", on_conflict="skip").json()["samples"][0]["label"] == "a"
@@ -138,7 +142,14 @@ def test_relabelling_merging_and_deleting_count_in_the_next_answer(server):
     labels = {label["name"]: label["id"] for label in server.call("GET", f"{classifier.path}/labels")["items"]}
     assert list(labels) == ["ring", "box", "cross"]
     merged = server.call("PATCH", f"{classifier.path}/labels/{labels['box']}", json={"name": "ring"})
-    assert merged == {"id": labels["ring"], "name": "ring", "sample_count": 5, "strictness": None}
+    assert merged == {
+        "id": labels["ring"],
+        "name": "ring",
+        "sample_count": 5,
+        "test_count": 0,
+        "strictness": None,
+        "archived": False,
+    }
     server.call("PATCH", f"{classifier.path}/labels/{labels['ring']}", json={"name": "closed"})
     assert nearest(classifier, samples[1:2]) == [(ids[1], "closed")]
     server.call("DELETE", f"{classifier.path}/labels/{labels['cross']}")

@@ -166,7 +166,9 @@ def test_a_heat_map_shows_where_the_evidence_for_the_answer_lies(server, shallow
     classifier.teach([sample for spot in ("red", "blue", "lime") for sample in tiles(spot, 8, spot=spot)])
     if backbone == "slept pixels":
         classifier.night(gate=False, options={"initial_steps": 30, "steps": 30})
-    plain, explained = (classifier.settled(tiles("", 5, start=500, spot="red"), explain=on) for on in (False, True))
+    plain, explained = (
+        classifier.settled(tiles("", 5, start=500, spot="red"), explain=on, record=False) for on in (False, True)
+    )
     assert all(map(is_hottest_at_the_spot, explained))
     assert [answer | {"heatmap": None} for answer in explained] == plain
 

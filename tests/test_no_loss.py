@@ -43,7 +43,7 @@ def stored(service):
         classifier = get_classifier(connection, "shapes")
         query = samples_with_labels(classifier.id).add_columns(templates.c.data).where(samples.c.label_id.is_not(None))
         return connection.execute(
-            query.outerjoin(templates, template_under(active_version(connection, classifier).id))
+            query.outerjoin(templates, template_under(active_version(connection, classifier).id)).order_by(samples.c.id)
         ).all()
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from app.store.queries import active_version, get_classifier
 from benchmarks.image_sets import Sample
-from tests.checks import ONE_STEP, QUICK, SMALL, assert_known, assert_problem, label_path, nearest, summary
+from tests.checks import ONE_STEP, QUICK, SLOW, SMALL, assert_known, assert_problem, label_path, nearest, summary
 from tests.pictures import dots, frames, shapes, tinted
 from worker.night.snapshot import take_snapshot
 
@@ -138,3 +138,11 @@ def test_an_archived_label_is_not_answered_and_comes_back_whole(server, taught):
     for name in ("ring", "box", "cross"):
         server.call("PATCH", label_path(taught, name), json={"archived": True})
     assert_problem(server.http.post(f"/v1{taught.path}/predict", content=extra[0].image), 409, "archived")
+
+
+def test_a_night_that_draws_a_label_together_does_not_make_its_new_images_near_copies(server):
+    classifier = server.create(**SMALL)
+    classifier.teach(taught := shapes(12))
+    classifier.night(**SLOW)
+    assert all(answer["like_taught"] for answer in classifier.settled(taught))
+    assert sum(answer["like_taught"] for answer in classifier.predict(TESTS)) < len(TESTS) / 3

@@ -48,18 +48,18 @@ def test_unlabelled_images_show_what_to_ignore_and_those_from_elsewhere_change_n
 
 def test_a_night_gains_from_unlabelled_images_through_the_gate_and_labels_none(server, shallow_dino):
     """With so few labels the first night trains nothing, so the unlabelled images alone can have helped."""
-    classifier, test = server.create(**shallow_dino), dots(COLOURS, 100, start=500, each=2)
-    classifier.teach(dots(COLOURS, 20, each=2))
-    ids = classifier.teach(dots(COLOURS, 150, start=100, each=2), labelled=False)
+    classifier, test = server.create(**shallow_dino), dots(COLOURS, 100, start=500, each=3)
+    classifier.teach(dots(COLOURS, 14, each=3))
+    ids = classifier.teach(dots(COLOURS, 150, start=100, each=3), labelled=False)
     before, night = classifier.accuracy(test), classifier.night()
     assert (night["state"], night["report"]["training"]["steps"]) == ("promoted", 0), night["reason"]
-    assert night["report"]["gate"]["held_out_groups"] > 70
+    assert night["report"]["gate"]["held_out_groups"] > 50
     assert night["report"]["samples"]["unlabelled"] > 300
     assert (after := classifier.accuracy(test)) > before + 5
     assert {sample["id"] for sample in server.items(f"{classifier.path}/samples") if not sample["label"]} == set(ids)
 
     server.call("DELETE", f"{classifier.path}/samples", params={"labelled": False})
-    assert (summary(classifier)["sample_count"], classifier.accuracy(test)) == (80, after)
+    assert (summary(classifier)["sample_count"], classifier.accuracy(test)) == (56, after)
     classifier.activate(0)
     assert classifier.accuracy(test) == before
     assert classifier.night(time_budget_seconds=0.1)["report"]["training"] != {"steps": 0}

@@ -11,7 +11,7 @@ The folder `lost` holds the images of those 5 and that one. Its one key names `s
 
 import json
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from io import BytesIO
 from pathlib import Path
 
@@ -100,7 +100,7 @@ def test_a_stored_version_goes_on_decoding_as_it_was_trained_until_a_night_repla
         return predict_in(service, frames, "slept")
 
     flat = answer_two_thermal_frames()
-    assert flat[0] == flat[1]
+    assert flat[0] == replace(flat[1], id=flat[0].id)
     night_in(service, "slept", gate=False, options={"effort": 0.02})
     visible = answer_two_thermal_frames()
     assert visible[0].neighbors != visible[1].neighbors

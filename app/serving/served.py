@@ -220,7 +220,9 @@ class Served:
         adapter = fit_adapter(self.encoder.files.description, day, self._k)
         trained = torch.tensor([member.trained for member in members])
         calibration = calibrate(adapter, day.mu, day.labels, day.fresh, trained)
-        return SupportSet(adapter, calibration, everyone), copy_distance(day.mu)
+        return SupportSet(adapter, calibration, everyone), copy_distance(
+            day.mu, day.labels, is_trained=bool(trained.any())
+        )
 
     def _label_ids(self, names: Collection[str]) -> set[str]:
         ids = {row.name: id for id, row in self._labels.items() if row.name in names and self._support.has_label(id)}

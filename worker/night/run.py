@@ -1,6 +1,7 @@
 """One night, from its snapshot to its verdict. Running it again, or twice at once, is harmless."""
 
 import time
+from dataclasses import replace
 from functools import partial
 
 import sqlalchemy as sa
@@ -70,16 +71,19 @@ def run_night(store: Store, settings: Settings, attempt: Attempt) -> NightState:
         patches |= carry_patches(stored, snapshot, Encoder(start.active_files, hardware), encode)
     unlabelled = [encoded.templates[:, 0] for encoded in encode(unlabelled_ids)]
     new_without_held_out = partial(with_variation, Contender(files, templates, images), unlabelled)
-    new = new_without_held_out(snapshot)
 
     active_size = start.active_files.description["input_size"]
     active_images = NightImages(store, hardware, start.classifier.id, Reading.of(start.active), active_size)
     active = Contender(start.active_files, snapshot.templates, active_images, read_variation(store, start.active))
     remaining = snapshot.without(images.deleted_ids)
     if candidate.is_trained or snapshot.trained_before.any() or not start.request.gate or start.request.is_rebuild:
+        new = new_without_held_out(snapshot)
         verdict = examine(start, remaining, active, new, candidate)
     else:
         verdict = examine_in_folds(start, remaining, active, new_without_held_out)
+        new = new_without_held_out(
+            replace(remaining, held_out=torch.zeros_like(snapshot.held_out))
+        )  # all had their turn
 
     trained = snapshot.training | (snapshot.trained_before & (not start.request.is_rebuild))
     write_support(store, version, snapshot, new, patches, trained)

@@ -16,6 +16,7 @@ SUBTLE_SHARE = 0.2
 ALWAYS_NEAR_DISTANCE = 1e-3
 # Frames of one clip lie 0.007 to 0.015 apart, and 49 in 50 separate photos lie further than this from any taught one.
 MOST_COPY_DISTANCE = 0.02
+LEAST_COPY_DISTANCE = 1e-5  # above the rounding of one image's two templates
 COMPARED_ROWS = 256
 UNGROUPED = -1
 
@@ -25,23 +26,30 @@ def near_distance(units: Tensor, labels: Tensor, fraction: float) -> float:
 
     It is a fraction of the usual distance within a label, since every frame of a fixed camera is close to every other.
     """
+    return max(ALWAYS_NEAR_DISTANCE, fraction * _usual_distance(units, labels))
+
+
+def _usual_distance(units: Tensor, labels: Tensor) -> float:
+    """Return the median, over the labels, of the median cosine distance within each."""
     rows = spread_evenly(labels, 32)
     usual = [torch.pdist(units[rows[part]]).median() for part in rows_by_label(labels[rows]) if len(part) > 1]
-    typical = float(torch.stack(usual).median()) ** 2 / 2 if usual else 0.0
-    return max(ALWAYS_NEAR_DISTANCE, fraction * typical)
+    return float(torch.stack(usual).median()) ** 2 / 2 if usual else 0.0
 
 
-def copy_distance(mu: Tensor) -> float:
+def copy_distance(mu: Tensor, labels: Tensor, *, is_trained: bool) -> float:
     """Return the cosine distance under which an image is a near-copy of another, such as the next frame of a clip.
 
-    Unlike `near_distance` it reads no label, so it holds where all of a label's samples are one burst. It is less
-    where all samples are alike, as before a fixed camera.
+    It goes by the distances between all samples, so it holds where a label's samples are all one burst, and is less
+    before a fixed camera. Training draws a label's samples together, so a trained network goes by those within labels.
     """
     if len(mu) < 2:
-        return ALWAYS_NEAR_DISTANCE
-    units = normalize(mu[:: math.ceil(len(mu) / COMPARED_ROWS)].float(), dim=1)
-    far = float(torch.pdist(units).quantile(0.75)) ** 2 / 2
-    return min(MOST_COPY_DISTANCE, max(ALWAYS_NEAR_DISTANCE, NEAR_FRACTION * far))
+        return LEAST_COPY_DISTANCE
+    if is_trained:
+        usual = _usual_distance(normalize(mu.float(), dim=1), labels)
+    else:
+        units = normalize(mu[:: math.ceil(len(mu) / COMPARED_ROWS)].float(), dim=1)
+        usual = float(torch.pdist(units).quantile(0.75)) ** 2 / 2
+    return min(MOST_COPY_DISTANCE, max(LEAST_COPY_DISTANCE, NEAR_FRACTION * usual))
 
 
 def find_groups(
