@@ -65,7 +65,7 @@ def _false_alarms(classifier: Classifier) -> float:
     with closing(classifier.server.open_store()) as store, store.read() as connection:
         own = predictions.c.classifier_id == get_classifier(connection, classifier.name).id
         rows = connection.execute(predictions.select().where(own)).all()
-    columns = [np.array([getattr(row, name) for row in rows]) for name in ("novelty", "confidence", "distance")]
+    columns = [np.array([getattr(row, name) for row in rows]) for name in Answered._fields[:-1]]
     columns.append(np.unique([row.label_id for row in rows], return_inverse=True)[1])
     drawn, alarms, is_drifting = np.random.default_rng(0).integers(len(rows), size=STEADY_STREAM), 0, False
     for end in range(0, STEADY_STREAM, CHECK_DRIFT_EVERY):
@@ -114,7 +114,7 @@ def _fill_log(classifier: Classifier, count: int, span: timedelta = timedelta(da
             rows = [
                 {"id": f"{first_id_at(start + span * number / count)}{number:010x}", "version": 0, "template_count": 1}
                 | {"label_id": f"{chance.randrange(10):024}", "is_unknown": chance.random() < 0.1}
-                | {name: chance.random() for name in ("confidence", "novelty", "distance")}
+                | {name: chance.random() for name in Answered._fields[:-1]}
                 for number in part
             ]
             with store.write() as connection:

@@ -109,7 +109,7 @@ minutes = st.integers(0, 300).map(lambda minute: START + timedelta(minutes=minut
 
 
 def entry(moment, number):
-    values = {"label_id": "a", "confidence": 1, "novelty": 0, "distance": 0, "template_count": 1}
+    values = {"label_id": "a", "confidence": 1, "novelty": 0, "distance": 0, "brightness": 0, "template_count": 1}
     return values | {"id": f"{first_id_at(moment)}{number:010}", "version": number % 2, "is_unknown": number % 3 == 0}
 
 

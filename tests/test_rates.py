@@ -88,14 +88,17 @@ def test_a_clear_loss_on_test_samples_vetoes_a_version_only_if_asked():
     )
 
 
-def answers(count, generator, *, shift=0.0, label_count=20, repeats=1):
-    values = np.column_stack([generator.normal(shift, size=(count, 3)), generator.integers(label_count, size=count)])
+def answers(count, generator, *, shift=0.0, label_count=20, light=1.0, repeats=1):
+    brightness = light * generator.normal(0.5, 0.01, count)
+    values = np.column_stack(
+        [generator.normal(shift, size=(count, 3)), brightness, generator.integers(label_count, size=count)]
+    )
     return values.repeat(generator.geometric(1 / repeats, count), axis=0)[:count]
 
 
 def scores(values, *, was_taught=False):
-    novelty, doubt, distance, labels = values[-RECENT - MOST_PAST :].T
-    return drift_scores(Answered(novelty, -doubt, distance, labels.astype(int)), was_taught=was_taught)
+    novelty, doubt, distance, brightness, labels = values[-RECENT - MOST_PAST :].T
+    return drift_scores(Answered(novelty, -doubt, distance, brightness, labels.astype(int)), was_taught=was_taught)
 
 
 @pytest.mark.parametrize("repeats", [1, 10])
@@ -115,4 +118,5 @@ def test_each_sign_notices_its_change_and_teaching_is_no_drift(seed):
 
     assert drifted(shift=0.8) == {"novelty", "confidence", "distance"}
     assert drifted(label_count=10) == {"labels"}
+    assert (drifted(light=0.6), drifted(light=0.9)) == ({"brightness"}, set())
     assert (drifted(shift=-0.8), drifted(shift=-0.8, was_taught=True)) == ({"distance"}, set())

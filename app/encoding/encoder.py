@@ -17,6 +17,7 @@ from app.encoding.version_files import VersionFiles, probe_image
 from app.learning.networks.network import Network
 
 STORED_DTYPE = "<f2"
+Look = Callable[[int, Pixels], None]  # is shown each upload's row and pixels, on the thread that decoded it
 
 
 class Encoded(NamedTuple):
@@ -52,9 +53,16 @@ class Encoder:
         """Only a heat map needs it, and a process with a compiled copy otherwise never loads the network."""
         return self.files.load_network().patch_offset
 
-    def encode(self, uploads: Sequence[Upload], reading: Reading, *, with_patches: bool = False) -> Encoded:
-        images = [partial(reading.pixels, upload, self.input_size) for upload in uploads]
-        return self.encode_pixels(images, with_patches=with_patches)
+    def encode(
+        self, uploads: Sequence[Upload], reading: Reading, *, with_patches: bool = False, look: Look | None = None
+    ) -> Encoded:
+        def pixels_of(row: int) -> Pixels:
+            pixels = reading.pixels(uploads[row], self.input_size)
+            if look:
+                look(row, pixels)
+            return pixels
+
+        return self.encode_pixels([partial(pixels_of, row) for row in range(len(uploads))], with_patches=with_patches)
 
     def encode_pixels(self, images: Sequence[Callable[[], Pixels]], *, with_patches: bool = False) -> Encoded:
         return Encoded(*self._runtime(images, with_patches=with_patches))

@@ -8,6 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from app.encoding.decoding.decode import Pixels
 from app.encoding.encoder import Encoded
 from app.errors import Conflict, Unavailable
 from app.learning.matching.support import Answer
@@ -22,6 +23,7 @@ from app.store.queries import get_classifier, get_version
 from app.store.tables import Row, new_id, samples
 
 NEIGHBOR_COUNT = 5
+BRIGHTNESS_STEP = 4  # pixels; a sixteenth of them give the mean as well as all
 
 
 @dataclass(frozen=True)
@@ -82,8 +84,12 @@ def predict(
         raise Conflict(f"Classifier {name!r} keeps no images, so it cannot capture. Leave out `capture`.")
     names = among and [clean_label(label, service.settings.max_label_characters) for label in among]
     served = service.registry.get_version(classifier, asked) if asked else service.registry.get(classifier)
-    uploads = [submission.upload for submission in submissions]
-    encoded = served.encode(uploads, with_patches=explain or served.inspects(classifier))
+    uploads, brightness = [submission.upload for submission in submissions], dict[int, float]()
+
+    def note_brightness(row: int, pixels: Pixels) -> None:
+        brightness[row] = round(float(pixels[::BRIGHTNESS_STEP, ::BRIGHTNESS_STEP].mean()) / 255, 4)
+
+    encoded = served.encode(uploads, with_patches=explain or served.inspects(classifier), look=note_brightness)
     found = served.answer(
         classifier, encoded, among=names or None, top_k=top_k, neighbor_count=NEIGHBOR_COUNT, explain=explain
     )
@@ -105,7 +111,7 @@ def predict(
             predictions[row], id=new_id() if record else None, sample_id=kept.id if kept else None
         )
         shared = {"version": served.version.number, "is_trial": is_trial, "template_count": found.template_count}
-        logged.append(shared | _log_entry(predictions[row], answer, kept))
+        logged.append(shared | _log_entry(predictions[row], answer, kept) | {"brightness": brightness[row]})
     if record:
         service.recorder.note_predictions(classifier.id, logged)
     return Predictions(served.version.number, predictions, served.version.crop)

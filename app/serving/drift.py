@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 def check_drift(store: Store, classifier_id: str) -> None:
     """Only the latest version's answers are compared, since each version has its own idea of novelty."""
-    columns = predictions.c["novelty", "confidence", "distance", "label_id", "template_count", "version"]
+    columns = predictions.c["novelty", "confidence", "distance", "brightness", "label_id", "template_count", "version"]
     query = sa.select(*columns).where(predictions.c.classifier_id == classifier_id, ~predictions.c.is_trial)
     with store.read() as connection:
         newest = connection.execute(query.order_by(predictions.c.id.desc()).limit(RECENT + MOST_PAST)).all()
@@ -26,10 +26,11 @@ def check_drift(store: Store, classifier_id: str) -> None:
         return
     version = newest[0].version
     *values, label_ids, template_counts, versions = map(np.array, zip(*reversed(newest), strict=True))
-    novelty, confidence, distance = (column[versions == version] for column in values)
+    novelty, confidence, distance, brightness = (column[versions == version] for column in values)
     labels = np.unique(label_ids[versions == version], return_inverse=True)[1]
     was_taught = bool(np.ptp(template_counts[versions == version]))
-    if (scores := drift_scores(Answered(novelty, confidence, distance, labels), was_taught=was_taught)) is None:
+    answers = Answered(novelty, confidence, distance, brightness, labels)
+    if (scores := drift_scores(answers, was_taught=was_taught)) is None:
         return
     with store.write() as connection:
         if (classifier := find_classifier_by_id(connection, classifier_id)) is None:

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from app.encoding.decoding.decode import Upload
-from app.encoding.encoder import STORED_DTYPE, Encoded, Encoder
+from app.encoding.encoder import STORED_DTYPE, Encoded, Encoder, Look
 from app.encoding.reading import Reading
 from app.encoding.runtimes.hardware import Hardware
 from app.encoding.stored import encode_missing, encode_stored, read_pixels
@@ -82,8 +82,8 @@ class Served:
         self._changed_at: float | None = None  # none once the last change is fitted
         self._rested_at = 0.0
 
-    def encode(self, uploads: Sequence[Upload], *, with_patches: bool) -> Encoded:
-        return self.encoder.encode(uploads, Reading.of(self.version), with_patches=with_patches)
+    def encode(self, uploads: Sequence[Upload], *, with_patches: bool, look: Look | None = None) -> Encoded:
+        return self.encoder.encode(uploads, Reading.of(self.version), with_patches=with_patches, look=look)
 
     def inspects(self, classifier: Row) -> bool:
         """Tell whether its answers need the images' patches."""

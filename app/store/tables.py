@@ -262,6 +262,7 @@ predictions = sa.Table(
     sa.Column("confidence", sa.REAL, nullable=False),
     sa.Column("novelty", sa.REAL, nullable=False),
     sa.Column("distance", sa.REAL, nullable=False),  # to the nearest template, over that at which it is unknown
+    sa.Column("brightness", sa.REAL, nullable=False),  # the image's mean, from 0 to 1
     sa.Column("template_count", sa.Integer, nullable=False),
     sa.Column("sample_id", sa.Text),  # of its capture, if that had no label
     sa.Column("true_label_id", sa.Text),  # this and the next two come with feedback

@@ -37,7 +37,7 @@ def _add_log() -> None:
         *_required(sa.Text, "classifier_id", "id", "label_id"),
         *_required(sa.Integer, "version", "template_count"),
         *_required(sa.Boolean, "is_trial", "is_unknown", "gave_label"),
-        *_required(sa.REAL, "confidence", "novelty", "distance"),
+        *_required(sa.REAL, "confidence", "novelty", "distance", "brightness"),
         sa.Column("sample_id", sa.Text),
         sa.Column("true_label_id", sa.Text),
         sa.Column("is_right", sa.Boolean),

@@ -13,6 +13,8 @@ FEWEST_PAST, MOST_PAST = 150, 2000
 LEAST_Z = 4.2  # one in 75,000, and 10,000 predictions make about 500 independent checks of one sign or another
 LEAST_RANK_SHIFT = 0.12  # 62 of 100 recent answers are then worse than a past one, where 50 would be
 LEAST_MIX_SHIFT = 0.25  # the share of answers that would have to change label
+LEAST_BRIGHTNESS_SHIFT = 0.25  # of the usual; before a fixed camera, even one grey level is beyond chance
+DARKEST = 0.04  # ten grey levels, below which a change is the sensor's noise
 FEWEST_EXPECTED = 5  # answers in a cell of the chi-squared test; rarer labels share one
 RUN = 10  # answers; cameras repeat themselves, and how alike such runs are shows how much
 
@@ -25,6 +27,7 @@ class Answered(NamedTuple):
     novelty: Values
     confidence: Values
     distance: Values
+    brightness: Values  # which the network was taught to overlook, so that the others hardly show a failing lamp
     labels: NDArray[np.int64]  # of the first candidates, from 0
 
 
@@ -39,6 +42,7 @@ def drift_scores(answers: Answered, *, was_taught: bool) -> dict[str, float] | N
         "novelty": _rise(answers.novelty),
         "confidence": _rise(-answers.confidence),
         "distance": _rise(answers.distance) if was_taught else abs(_rise(answers.distance)),
+        "brightness": _brightness_change(answers.brightness),
         "labels": _mix_change(answers.labels),
     }
     return {sign: round(max(0.0, score), 2) for sign, score in scores.items()}
@@ -52,6 +56,11 @@ def _rise(values: Values) -> float:
     shift = float(recent.mean() - past.mean())
     error = np.sqrt(_repetition(past[:, None]) * (1 / len(past) + 1 / RECENT) / 12)
     return shift / max(LEAST_Z * float(error), LEAST_RANK_SHIFT)
+
+
+def _brightness_change(brightness: Values) -> float:
+    past, recent = float(np.median(brightness[:-RECENT])), float(np.median(brightness[-RECENT:]))
+    return min(abs(_rise(brightness)), abs(recent - past) / max(past, DARKEST) / LEAST_BRIGHTNESS_SHIFT)
 
 
 def _mix_change(labels: NDArray[np.int64]) -> float:
