@@ -29,6 +29,7 @@ from benchmarks.timing import milliseconds, sender
 STEADY, CHANGED = 200, 200  # predictions before a change, and the most after it
 STEADY_STREAM = 100_000
 LOGGED = 1_000_000
+COST_PAIRS, COST_RUN = 20, 30  # runs with and without the log, and the requests in each
 
 
 def estimate(server: Server, data: Path, seed: int, *, stream: str) -> Figures:
@@ -93,18 +94,31 @@ def worse_camera(server: Server, data: Path, seed: int, *, spoil: Callable[[Imag
 
 
 def log_cost(server: Server, data: Path, seed: int) -> Figures:
-    """Requests in a row, with and without the log in turns, so that its writes and checks for drift are counted."""
-    classifier, images = server.create(), [sample.image for sample in load(data / "eurosat.zip", "test")[::6]]
+    """Short runs of requests, with and without the log in turns, since a shared machine's speed wanders.
+
+    A run is long enough for several writes and about one check for drift.
+    """
+    classifier, test = server.create(), load(data / "eurosat.zip", "test")
     classifier.teach(shots(load(data / "eurosat.zip", "train"), 5, seed))
-    classifier.settled(load(data / "eurosat.zip", "test")[:1], record=False)
+    classifier.settled(test[:CHECK_DRIFT_EVERY], record=False)
     _fill_log(classifier, MOST_PAST + RECENT)
-    times: dict[str, list[float]] = {"true": [], "false": []}
-    for record in ("true", "false", "false", "true") * 3:
+
+    def mean_ms(*, record: bool) -> float:
         send = sender(server.http, f"/v1{classifier.path}/predict?record={record}")
-        times[record].append(statistics.mean(milliseconds(send, image) for image in images))
-        time.sleep(2 * WRITE_SECONDS)
-    logged, unlogged = (statistics.median(own) for own in times.values())
-    return {"a prediction, ms": logged, "without the log, ms": unlogged, "cost, %": 100 * (logged / unlogged - 1)}
+        mean = statistics.mean(milliseconds(send, sample.image) for sample in test[:COST_RUN])
+        time.sleep(WRITE_SECONDS)  # so that its last write does not fall into the next run
+        return mean
+
+    pairs = []
+    for turn in range(COST_PAIRS):
+        times = {record: mean_ms(record=record) for record in ((True, False) if turn % 2 else (False, True))}
+        pairs.append((times[True], times[False]))
+    costs = [100 * (logged / unlogged - 1) for logged, unlogged in pairs]
+    return {
+        "a prediction, ms": statistics.mean(logged for logged, _ in pairs),
+        "cost, %": statistics.mean(costs),
+        "its standard error": statistics.stdev(costs) / len(costs) ** 0.5,
+    }
 
 
 def _fill_log(classifier: Classifier, count: int, span: timedelta = timedelta(days=1)) -> None:
