@@ -5,12 +5,14 @@ from datetime import timedelta
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from app.errors import StoreUnavailable
 from app.operations.stats import stats
 from app.store.prediction_log import append, hour_of, prune, read_sums
 from app.store.queries import get_classifier
 from app.store.tables import first_id_at, now, predictions, tallies
+from benchmarks.image_sets import Sample
 from benchmarks.server import wait_for
 from tests.checks import (
     SMALL,
@@ -23,7 +25,7 @@ from tests.checks import (
     summary,
     teach_in,
 )
-from tests.pictures import dots, shapes, tinted
+from tests.pictures import dots, saved, shapes, tinted
 
 pytestmark = pytest.mark.any_store
 
@@ -153,6 +155,15 @@ def test_the_log_keeps_to_its_age_and_size_and_its_sums_outlast_it(logging):
     found = stats(service, "shapes", None, None)
     assert found.predictions == sum(day.predictions for day in found.by_day) == 12
     assert [(own.version, own.predictions) for own in found.by_version] == [(0, 6), (1, 6)]
+
+
+def test_each_prediction_is_logged_with_its_own_images_brightness(logging):
+    service, _ = logging
+    predict_in(service, [Sample("grey", saved(Image.new("L", (32, 32), level))) for level in (51, 204)])
+    service.recorder.write()
+    with service.store.read() as connection:
+        logged = connection.execute(predictions.select().order_by(predictions.c.id)).all()
+    assert [row.brightness for row in logged] == pytest.approx([0.2, 0.8])
 
 
 def test_predictions_wait_out_an_outage(logging, monkeypatch):

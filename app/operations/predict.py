@@ -111,13 +111,13 @@ def predict(
             predictions[row], id=new_id() if record else None, sample_id=kept.id if kept else None
         )
         shared = {"version": served.version.number, "is_trial": is_trial, "template_count": found.template_count}
-        logged.append(shared | _log_entry(predictions[row], answer, kept) | {"brightness": brightness[row]})
+        logged.append(shared | _log_entry(predictions[row], answer, brightness[row]))
     if record:
         service.recorder.note_predictions(classifier.id, logged)
     return Predictions(served.version.number, predictions, served.version.crop)
 
 
-def _log_entry(prediction: Prediction, answer: Answer, capture: Taught | None) -> dict[str, Any]:
+def _log_entry(prediction: Prediction, answer: Answer, brightness: float) -> dict[str, Any]:
     return {
         "id": prediction.id,
         "label_id": answer.candidates[0][0],
@@ -125,7 +125,8 @@ def _log_entry(prediction: Prediction, answer: Answer, capture: Taught | None) -
         "confidence": prediction.confidence,
         "novelty": prediction.novelty,
         "distance": round(answer.distance, 6),
-        "sample_id": capture.id if capture else None,
+        "brightness": brightness,
+        "sample_id": prediction.sample_id,
     }
 
 
