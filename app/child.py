@@ -19,7 +19,7 @@ def start_child(
 ) -> subprocess.Popen[bytes]:
     """Run a module with the same settings. It must call `exit_with_parent`."""
     env = {**environment, **os.environ}
-    for name, value in settings.model_dump(exclude={"admin_key", "key", "url"}, exclude_none=True).items():
+    for name, value in settings.model_dump(exclude={"admin_key"}, exclude_none=True).items():
         env[f"NIGHTSCHOOL_{name.upper()}"] = value.get_secret_value() if isinstance(value, SecretStr) else str(value)
     log_descriptors = [int(env[LOG_VARIABLE])] if LOG_VARIABLE in env else []
     # -P keeps the working directory off the import path, where a user's own `app` or `worker` may lie.

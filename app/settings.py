@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from pydantic import AnyHttpUrl, Field, PositiveFloat, PositiveInt, SecretStr, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
@@ -31,8 +31,6 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = None
     storage_url: str | None = None
     admin_key: SecretStr | None = None
-    url: AnyHttpUrl = AnyHttpUrl("http://127.0.0.1:8000")  # this and `key` are for the client commands
-    key: SecretStr | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: PositiveInt = Field(default_factory=usable_cores)
     backbone: str = DEFAULT_BACKBONE

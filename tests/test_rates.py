@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from app.learning.evidence.drift import MOST_PAST, RECENT, Answered, drift_scores
-from app.learning.evidence.rates import Rate, samples_to_show
 from app.operations.evaluation import compare
 from app.operations.nights import NightRequest
 from app.operations.thresholds import catching_threshold, most_wrong_threshold
 from app.serving.testing import Outcome
+from nightschool.rates import Rate, samples_to_show
 from worker.night.gate import Verdict
 from worker.night.testing import with_test_veto
 

@@ -5,12 +5,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, example, given, settings
-from hypothesis import strategies as st
-
 from app.cli.export import folder_names, row_of
 from app.cli.sources import LabelFrom, find_items
 from app.cli.tables import read_table, write_table
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
+
 from app.errors import BadInput
 from app.operations.text import normal_label
 

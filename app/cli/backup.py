@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from app.cli.client import INCOMPLETE, DataDir, err, say, settings_or_exit
+from app.cli.settings import DataDir, settings_or_exit
+from nightschool.cli.terminal import INCOMPLETE, err, say
 
 if TYPE_CHECKING:
     from app.operations.backup import Copied

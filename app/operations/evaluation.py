@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from app.errors import Conflict
-from app.learning.evidence.rates import ONE_SIDE_Z, Rate
 from app.operations.insight import Confusion
 from app.operations.predict import most_novelty
 from app.service import Service
@@ -14,6 +13,7 @@ from app.serving.testing import Outcome, ask_test_samples, read_test_samples
 from app.store.activation import refuse_loss
 from app.store.queries import get_classifier, get_version, normal_label_id
 from app.store.tables import Row, labels
+from nightschool.rates import ONE_SIDE_Z, Rate
 
 MOST_LISTED = 1000  # mistakes, confusions, or samples that one version alone gets right
 CURVE_POINTS = 100

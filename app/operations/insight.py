@@ -8,7 +8,6 @@ import torch
 
 from app.learning.evidence.groups import find_groups
 from app.learning.evidence.left_out import leave_out
-from app.learning.evidence.rates import Rate
 from app.learning.matching.support import Member, columns_of, mu_of
 from app.learning.rows import spread_evenly
 from app.operations.labels import counted
@@ -18,6 +17,7 @@ from app.store.database import Store
 from app.store.queries import IS_TAUGHT, get_classifier
 from app.store.tables import Row, samples
 from app.store.tables import labels as label_rows
+from nightschool.rates import Rate
 
 MOST_ROWS = 12_000
 MOST_ROWS_PER_LABEL = 2000

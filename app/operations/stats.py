@@ -8,12 +8,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from app.errors import BadInput
-from app.learning.evidence.rates import Rate
 from app.service import Service
 from app.store.prediction_log import read_sums
 from app.store.queries import Page, Paging, get_classifier, read_page
 from app.store.reports import label_names
 from app.store.tables import Row, drifts, predictions, time_of
+from nightschool.rates import Rate
 
 
 @dataclass(frozen=True, kw_only=True)

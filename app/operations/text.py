@@ -3,17 +3,13 @@
 import unicodedata
 
 from app.errors import BadInput, TooLarge
+from nightschool.text import normal_label
 
 
 def storable(text: str, what: str) -> str:
     if any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
         raise BadInput(f"{what} {text[:60]!r} holds a control character or broken Unicode. Remove it.")
     return text
-
-
-def normal_label(text: str) -> str:
-    """Trim and normalise, so that labels which look the same are the same. Case is kept."""
-    return unicodedata.normalize("NFC", text).strip()
 
 
 def clean_label(text: str, max_characters: int) -> str:

@@ -7,10 +7,10 @@ from itertools import groupby
 from typing import NamedTuple
 
 from app.errors import BadInput
-from app.learning.evidence.rates import Rate, samples_to_show
 from app.operations.evaluation import run_tests
 from app.service import Service
 from app.serving.testing import Outcome
+from nightschool.rates import Rate, samples_to_show
 
 
 @dataclass(frozen=True, kw_only=True)

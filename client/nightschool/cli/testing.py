@@ -7,53 +7,56 @@ from typing import Annotated, Any
 
 import typer
 
-from app.cli.client import (
+from nightschool.classifier import version_path
+from nightschool.cli.day import print_confusions
+from nightschool.cli.teaching import Depth, Encoding, LabelColumn, SeveralLabels, find_labelled, finish
+from nightschool.cli.terminal import (
     INCOMPLETE,
     AsJson,
-    Client,
     Name,
     Version,
     connect,
-    path_of,
+    err,
     print_json,
     print_table,
     say,
+    send_showing,
     span,
+    wait_for_tests,
 )
-from app.cli.day import Depth, Encoding, finish, print_confusions
-from app.cli.sending import Sent, send
-from app.cli.sources import find_items
-from app.errors import BadInput, Conflict
-from app.learning.evidence.rates import Rate
+from nightschool.connection import path_of
+from nightschool.errors import BadInput
+from nightschool.importers.options import Options
+from nightschool.rates import Rate
+from nightschool.sending import Sent
 
 VERDICTS = {"better": "is clearly better than", "worse": "is clearly worse than", "unclear": "is not clearly unlike"}
-
-
-def _path_of_version(client: Client, name: str, version: int | None) -> str:
-    number = client.call("GET", path_of(name))["version"] if version is None else version
-    return f"/admin{path_of(name)}/versions/{number}"
 
 
 def evaluate(
     name: Name,
     paths: Annotated[
-        list[Path] | None, typer.Argument(exists=True, help="Folders, zips or CSVs. By default, the test samples.")
+        list[Path] | None, typer.Argument(exists=True, help="As for `teach`. By default, the test samples.")
     ] = None,
     version: Version = None,
     label_from: Depth = None,
+    label_column: LabelColumn = None,
+    several: SeveralLabels = None,
     encoding: Encoding = "utf-8",
     as_json: AsJson = False,
 ) -> None:
     """Measure accuracy on labelled images that were not taught."""
     with connect() as client, ExitStack() as stack:
         if not paths:
-            found = client.wait_for(f"{_path_of_version(client, name, version)}/evaluation")
+            found = wait_for_tests(client, f"{version_path(client, name, version)}/evaluation")
             return print_json(found) if as_json else _print_stored(found)
-        items = find_items(paths, stack, encoding=encoding, with_labels=True, label_from=label_from)
-        if not any(item.label for item in items):
-            raise BadInput("No image has a label. Give a folder or zip of label folders, or a CSV.")
+        options = Options(encoding=encoding, label_from=label_from, label_column=label_column, several=several)
+        items = find_labelled(paths, stack, options).items
+        if tests := [item for item in items if item.fields.get("split") == "test"]:
+            items = tests
+            say(f"Testing on the {len(tests)} images of the split test.", err)
         query = {"top_k": 1, "record": False} | ({} if version is None else {"version": version})
-        sent = send(client, name, "predict", items, query, needs_label=True)
+        sent = send_showing(client, name, "predict", items, query, needs_label=True)
     result = evaluation(sent)
     if as_json:
         print_json(result)
@@ -118,7 +121,7 @@ def compare(
     """Compare two versions on the test samples."""
     with connect() as client:
         other = client.call("GET", path_of(name))["version"] if other is None else other
-        found = client.wait_for(f"{_path_of_version(client, name, number)}/comparison", other=other)
+        found = wait_for_tests(client, f"{version_path(client, name, number)}/comparison", other=other)
     if as_json:
         return print_json(found)
     rows = (
@@ -156,10 +159,10 @@ def threshold(
         raise typer.BadParameter("--apply is for the active version, so leave out --version.")
     goal = {"most_wrong": most_wrong} if catch is None else {"least_caught": catch, "label": label}
     with connect() as client:
-        found = client.wait_for(f"{_path_of_version(client, name, version)}/threshold", **goal)
+        found = wait_for_tests(client, f"{version_path(client, name, version)}/threshold", **goal)
         if apply and found["strictness"] is not None:
             if overriding := found["overriding_labels"]:
-                raise Conflict(f"Nothing was set, since the label {overriding[0]!r} has a strictness of its own.")
+                raise BadInput(f"Nothing was set, since the label {overriding[0]!r} has a strictness of its own.")
             client.call("PATCH", path_of(name), json={"strictness": found["strictness"]})
     print_json(found) if as_json else say(found["reason"])
     raise typer.Exit(INCOMPLETE if found["strictness"] is None else 0)

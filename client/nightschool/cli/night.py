@@ -1,29 +1,26 @@
 """Commands for the night: sleep, schedules and versions."""
 
-import time
 from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
 
-from app.cli.client import (
+from nightschool.classifier import find_schedule
+from nightschool.cli.terminal import (
     FAILED,
     INCOMPLETE,
     AsJson,
-    Client,
     Name,
-    Refused,
     connect,
     err,
-    path_of,
     print_json,
     print_table,
     progress_bar,
     say,
 )
-from app.errors import Conflict
+from nightschool.connection import Connection, path_of
+from nightschool.errors import BadInput, Refused
 
-POLL_SECONDS = 0.3
 MOST_SHOWN = 10
 EXIT_CODES = {"promoted": 0, "awaiting_approval": 0, "rejected": INCOMPLETE, "skipped": INCOMPLETE}
 
@@ -51,7 +48,7 @@ def sleep(
     raise typer.Exit(EXIT_CODES.get(night["state"], FAILED))
 
 
-def follow_night(client: Client, name: str, request: dict[str, Any], *, may_join: bool) -> dict[str, Any]:
+def follow_night(client: Connection, name: str, request: dict[str, Any], *, may_join: bool) -> dict[str, Any]:
     try:
         night_id = client.call("POST", f"/admin{path_of(name)}/nights", json=request)["id"]
     except Refused as refusal:
@@ -60,17 +57,13 @@ def follow_night(client: Client, name: str, request: dict[str, Any], *, may_join
     return wait_for_night(client, night_id)
 
 
-def wait_for_night(client: Client, night_id: str) -> dict[str, Any]:
+def wait_for_night(client: Connection, night_id: str) -> dict[str, Any]:
     try:
-        with progress_bar(counted=False) as bar:
-            task = bar.add_task("Queued", total=1)
-            while (night := client.call("GET", f"/admin/nights/{night_id}"))["state"] in ("queued", "running"):
-                bar.update(task, description=night["state"].capitalize(), completed=night["progress"])
-                time.sleep(POLL_SECONDS)
+        with progress_bar("Sleeping") as progress:
+            return client.wait_for_night(night_id, progress)
     except KeyboardInterrupt:
         say(f"Night {night_id} goes on in the server. `nightschool sleep` joins it again.", err)
         raise
-    return night
 
 
 def print_report(night: dict[str, Any]) -> None:
@@ -106,13 +99,7 @@ def schedule(
     with connect() as client:
         if off:
             client.call("DELETE", path)
-        try:
-            found = client.call("GET", path)
-        except Refused as refusal:
-            if refusal.code != 404:
-                raise
-            client.call("GET", path_of(name))  # raises if it is the classifier that is missing
-            found = None
+        found = find_schedule(client, name)
         if changes:
             kept = {key: found[key] for key in ("cron", "timezone", "method")} if found else {}
             found = client.call("PUT", path, json=kept | changes)
@@ -149,7 +136,7 @@ def rollback(
             found = list(client.items(path))
             active = next(version["number"] for version in found if version["active"])
             if not (served := [v for v in found if v["activated_at"] and v["number"] < active]):
-                raise Conflict(f"No version of {name!r} served before version {active}.")
+                raise BadInput(f"No version of {name!r} served before version {active}.")
             number = max(served, key=lambda version: version["activated_at"])["number"]
         version = client.call("POST", f"{path}/{number}/activate")
     print_json(version) if as_json else say(f"Version {number} serves.")

@@ -4,14 +4,20 @@ from typing import Annotated, Any
 
 import typer
 
-from app.cli.client import FAILED, AsJson, Name, connect, path_of, print_json, print_table, say, segment, span
-from app.cli.night import wait_for_night
+from nightschool.cli.night import wait_for_night
+from nightschool.cli.terminal import (
+    FAILED,
+    AsJson,
+    Name,
+    connect,
+    print_json,
+    print_table,
+    say,
+    span,
+)
+from nightschool.connection import given, path_of, segment
 
 Moment = Annotated[str | None, typer.Option(help="Such as 2030-01-31 or 2030-01-31T08:00. In UTC without an offset.")]
-
-
-def _given(**options: object) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
 
 
 def feedback(
@@ -32,7 +38,7 @@ def feedback(
 def stats(name: Name, after: Moment = None, before: Moment = None, as_json: AsJson = False) -> None:
     """Count predictions, unknown ones and feedback, and say whether the answers have drifted."""
     with connect() as client:
-        found = client.call("GET", f"{path_of(name)}/stats", params=_given(after=after, before=before))
+        found = client.call("GET", f"{path_of(name)}/stats", params=given(after=after, before=before))
     if as_json:
         return print_json(found)
     columns = ("predictions", "unknown", "feedback", "accuracy")
@@ -68,7 +74,7 @@ def configure(
     """Show or change a classifier's settings. What is not given stays as it is."""
     if no_capture and capture_below is not None:
         raise typer.BadParameter("Give --capture-below or --no-capture, not both.")
-    changes = _given(strictness=strictness, normal_label=normal_label, capture_below=capture_below, test_veto=test_veto)
+    changes = given(strictness=strictness, normal_label=normal_label, capture_below=capture_below, test_veto=test_veto)
     changes |= {"capture_below": None} if no_capture else {}
     with connect() as client:
         found = client.call("PATCH", path_of(name), json=changes) if changes else client.call("GET", path_of(name))
@@ -85,7 +91,7 @@ def forget(
     as_json: AsJson = False,
 ) -> None:
     """Delete samples, rebuild without them, and delete every version that may have learnt from them."""
-    if not (query := _given(id=ids, label=label, external_id=external_id, metadata=metadata)):
+    if not (query := given(id=ids, label=label, external_id=external_id, metadata=metadata)):
         raise typer.BadParameter("Say which samples, by --id, --label, --external-id or --metadata.")
     with connect() as client:
         found = client.call("DELETE", f"{path_of(name)}/samples", params=query | {"forget": True})

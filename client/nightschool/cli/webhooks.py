@@ -4,8 +4,17 @@ from typing import Annotated
 
 import typer
 
-from app.cli.client import FAILED, AsJson, connect, err, print_json, print_table, say, segment
-from app.cli.keys import reach
+from nightschool.cli.keys import reach
+from nightschool.cli.terminal import (
+    FAILED,
+    AsJson,
+    connect,
+    err,
+    print_json,
+    print_table,
+    say,
+)
+from nightschool.connection import segment
 
 webhooks = typer.Typer(help="Be told of nights and drift by HTTP.", no_args_is_help=True)
 Id = Annotated[str, typer.Argument(metavar="ID")]

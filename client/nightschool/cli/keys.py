@@ -5,7 +5,15 @@ from typing import Annotated
 
 import typer
 
-from app.cli.client import AsJson, connect, err, print_json, print_table, say, segment
+from nightschool.cli.terminal import (
+    AsJson,
+    connect,
+    err,
+    print_json,
+    print_table,
+    say,
+)
+from nightschool.connection import segment
 
 keys = typer.Typer(help="Create, list and revoke keys.", no_args_is_help=True)
 

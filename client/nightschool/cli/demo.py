@@ -9,13 +9,19 @@ from functools import partial
 from typing import Annotated
 
 import typer
-from PIL import Image, ImageDraw, ImageFilter
 
-from app.cli.client import AsJson, Client, connect, err, path_of, print_json, say
-from app.cli.night import follow_night, print_report
-from app.cli.sending import send
-from app.cli.sources import Item
-from app.cli.testing import evaluation
+from nightschool.cli.night import follow_night, print_report
+from nightschool.cli.terminal import (
+    AsJson,
+    connect,
+    err,
+    print_json,
+    say,
+    send_showing,
+)
+from nightschool.cli.testing import evaluation
+from nightschool.connection import Connection, path_of
+from nightschool.images import Item, require_pillow
 
 LABELS = ("sound", "cracked", "chipped", "off-centre", "pitted")
 TAUGHT_PER_LABEL, ASKED_PER_LABEL = 30, 40
@@ -25,6 +31,8 @@ REFIT_SECONDS = 2
 
 
 def washer(label: str, seed: int) -> io.BytesIO:
+    from PIL import Image, ImageDraw, ImageFilter  # which the client can do without
+
     chance = random.Random(f"{label}{seed}")
     bench = tuple(chance.randrange(20, 110) for _ in range(3))
     metal = tuple(chance.randrange(160, 240) for _ in range(3))
@@ -55,10 +63,10 @@ def _washers(seeds: range) -> list[Item]:
     return [Item(f"{label} {seed}", partial(washer, label, seed), label) for seed in seeds for label in LABELS]
 
 
-def _accuracy(client: Client, name: str) -> float:
+def _accuracy(client: Connection, name: str) -> float:
     time.sleep(REFIT_SECONDS)
     unseen = _washers(range(TAUGHT_PER_LABEL, TAUGHT_PER_LABEL + ASKED_PER_LABEL))
-    return evaluation(send(client, name, "predict", unseen, {}, needs_label=True))["accuracy"]
+    return evaluation(send_showing(client, name, "predict", unseen, {}, needs_label=True))["accuracy"]
 
 
 def demo(
@@ -68,10 +76,11 @@ def demo(
     """Teach, predict and sleep on drawn pictures of faulty washers, and show what the night gains."""
     name, tell = f"demo-{secrets.token_hex(3)}", partial(say, console=err) if as_json else say
     with connect() as client:
+        require_pillow("The demo")
         client.call("POST", "/classifiers", json={"name": name, "input_size": INPUT_SIZE})
         try:
             tell(f"Teaching {name} {TAUGHT_PER_LABEL} washers each of: {', '.join(LABELS)}.")
-            send(client, name, "samples", _washers(range(TAUGHT_PER_LABEL)), {}, needs_label=True)
+            send_showing(client, name, "samples", _washers(range(TAUGHT_PER_LABEL)), {}, needs_label=True)
             by_day = _accuracy(client, name)
             tell(f"By day it gets {by_day:.0%} of {ASKED_PER_LABEL * len(LABELS)} new washers right. Now it sleeps.")
             night = follow_night(client, name, {"time_budget_seconds": TRAINING_SECONDS}, may_join=False)

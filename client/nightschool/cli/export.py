@@ -10,17 +10,28 @@ from typing import Annotated, Any
 
 import typer
 
-from app.cli.client import INCOMPLETE, AsJson, Name, Refused, Version, connect, path_of, print_json, progress_bar, say
-from app.cli.sources import EXPORT_TABLE, LABEL_FILE, LITTER
-from app.cli.tables import write_table
-from app.errors import Conflict
+from nightschool.classifier import Classifier
+from nightschool.cli.terminal import (
+    INCOMPLETE,
+    AsJson,
+    Name,
+    Version,
+    connect,
+    print_json,
+    progress_bar,
+    say,
+)
+from nightschool.connection import path_of
+from nightschool.errors import BadInput, Refused
+from nightschool.importers.files import EXPORT_TABLE, LITTER
+from nightschool.importers.folders import LABEL_FILE, could_be_structure
+from nightschool.importers.tables import write_table
 
 UNSAFE = re.compile(r'[<>:"/\\|?*]|^\.|[. ]$')
 RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 MOST_NAME_BYTES = 150
 SUFFIXES = {"jpeg": "jpg", "heif": "heic"}
 IN_FLIGHT = 4
-TEST_FOLDER = ".test"  # hidden, so that teaching the exported folder does not train on the test samples
 
 
 def safe_names(texts: Iterable[str]) -> list[str]:
@@ -43,7 +54,7 @@ def folder_names(labels: Iterable[str]) -> dict[str, str]:
 
 def require_empty(folder: Path) -> None:
     if folder.exists() and any(folder.iterdir()):
-        raise Conflict(f"{folder} is not empty. Choose a new folder, so that nothing is overwritten or mixed in.")
+        raise BadInput(f"{folder} is not empty. Choose a new folder, so that nothing is overwritten or mixed in.")
 
 
 def row_of(path: Path, label: str | None, split: str, sent: dict[str, Any]) -> list[str]:
@@ -60,14 +71,15 @@ def export(
         samples = list(client.items(f"{path_of(name)}/samples"))
         held = [sample for sample in samples if sample["has_image"]]
         folders = folder_names({sample["label"] for sample in held} - {None})
-        folder.mkdir(parents=True, exist_ok=True)
+        has_tests = any(sample["split"] == "test" for sample in held)
+        (folder / ("train" if has_tests else "")).mkdir(parents=True, exist_ok=True)
 
         def folder_of(split: str, label: str | None) -> Path:
-            return Path(TEST_FOLDER if split == "test" else "", folders[label] if label else "")
+            return Path(split if has_tests else "", folders[label] if label else "")
 
         for split, label in {(sample["split"], sample["label"]) for sample in held if sample["label"]}:
             (own := folder / folder_of(split, label)).mkdir(parents=True)
-            if own.name != label:
+            if own.name != label or could_be_structure(label):
                 (own / LABEL_FILE).write_text(label, encoding="utf-8")
 
         def save(sample: dict[str, Any]) -> list[list[str]]:
@@ -75,7 +87,7 @@ def export(
             try:
                 image = client.request("GET", f"{path_of(name)}/samples/{sample['id']}/image").content
             except Refused as refusal:
-                if refusal.code == 404:  # deleted or erased meanwhile
+                if refusal.status == 404:  # deleted or erased meanwhile
                     return []
                 raise
             kind = sample["media_type"].partition("/")[2]
@@ -83,8 +95,11 @@ def export(
             (folder / path).write_bytes(image)
             return [row_of(path, sample["label"], sample["split"], sent) for sent in (sample, *sample["also_sent_as"])]
 
-        with progress_bar() as bar, ThreadPoolExecutor(IN_FLIGHT) as pool:
-            saved = [rows for rows in bar.track(pool.map(save, held), len(held), description="Exporting") if rows]
+        with progress_bar("Exporting") as progress, ThreadPoolExecutor(IN_FLIGHT) as pool:
+            saved = []
+            for count, rows in enumerate(pool.map(save, held), start=1):
+                saved += [rows] if rows else []
+                progress(count / len(held))
         write_table(folder / EXPORT_TABLE, (row for rows in saved for row in rows))
     erased = len(samples) - len(saved)
     if as_json:
@@ -98,12 +113,13 @@ def export_model(
     name: Name,
     file: Annotated[Path, typer.Argument(help="A new file, such as model.onnx.")],
     version: Version = None,
+    small: Annotated[bool, typer.Option("--8-bit", help="Write 8-bit weights, at a quarter of the size.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a version, with its samples' templates and labels, as one ONNX file."""
     with connect() as client:
         if file.exists():
-            raise Conflict(f"{file} exists. Choose another name, or delete it first.")
+            raise BadInput(f"{file} exists. Choose another name, or delete it first.")
         number = client.call("GET", path_of(name))["version"] if version is None else version
-        size = file.write_bytes(client.request("GET", f"/admin{path_of(name)}/versions/{number}/onnx").content)
+        size = file.write_bytes(Classifier(client, name).export_model(number, bits=8 if small else 32))
     print_json({"version": number, "bytes": size}) if as_json else say(f"Wrote version {number} to {file}.")
