@@ -35,6 +35,7 @@ class Settings(BaseSettings):
     threads: PositiveInt = Field(default_factory=usable_cores)
     backbone: str = DEFAULT_BACKBONE
     log_format: Literal["auto", "json", "text"] = "auto"
+    cors_origins: str = ""  # with commas between them
     worker_timeout_seconds: PositiveFloat = 60
 
     max_open_requests: PositiveInt | None = None
@@ -66,6 +67,15 @@ class Settings(BaseSettings):
 
             connection_options(url.get_secret_value())
         return url
+
+    @field_validator("cors_origins")
+    @classmethod
+    def _as_browsers_send_them(cls, given: str) -> str:
+        listed = given.replace(",", " ").split()
+        origins = [re.sub("^(http://.*):80$|^(https://.*):443$", r"\1\2", own.lower().rstrip("/")) for own in listed]
+        if not all(re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/*?#@]+", origin) for origin in origins):
+            raise ValueError("give origins such as https://shop.example.com, without a path, and commas between them")
+        return ",".join(origins)
 
     @field_validator("storage_url")
     @classmethod

@@ -6,6 +6,7 @@ import random
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -162,3 +163,19 @@ def test_the_manuals_program_gives_the_servers_answers_from_the_onnx_file(server
     for sample, answer in zip(asked, classifier.settled(asked), strict=True):
         label, confidence = program["classify"](io.BytesIO(sample.image))
         assert (label, confidence) == (answer["label"], pytest.approx(answer["confidence"], abs=0.08))
+
+
+def test_in_8_bits_the_file_is_far_smaller_and_answers_alike(server, shallow_dino):
+    onnxruntime = pytest.importorskip("onnxruntime", reason="onnxruntime has no build for this Python yet")
+    classifier = server.create(**shallow_dino)
+    classifier.teach(letters("OXé", 8))
+    path, asked = f"/v1/admin{classifier.path}/versions/0/onnx", letters("OXé", 5, start=90)
+    served, small = classifier.settled(asked), server.http.get(path, params={"bits": 8}).content
+    session = onnxruntime.InferenceSession(small)
+    labels = json.loads(session.get_modelmeta().custom_metadata_map["nightschool"])["labels"]
+    for sample, answer in zip(asked, served, strict=True):
+        pixels = Image.open(io.BytesIO(sample.image)).convert("RGB").resize((56, 56), Image.Resampling.BICUBIC)
+        confidences, _ = session.run(None, {"image": np.asarray(pixels)})
+        assert labels[confidences.argmax()] == answer["candidates"][0]["label"]
+    assert len(small) < 0.3 * len(server.http.get(path).content)
+    assert_problem(server.http.get(path, params={"bits": 4}), 422, "8 or 32")

@@ -163,8 +163,8 @@ def test_schedules_and_keys(run, server):
 
 
 def test_the_demo_lives_a_day_and_a_night_and_tidies_up(run, server, monkeypatch):
-    monkeypatch.setattr("app.cli.demo.TRAINING_SECONDS", 1)
-    monkeypatch.setattr("app.cli.demo.INPUT_SIZE", 16)
+    monkeypatch.setattr("nightschool.cli.demo.TRAINING_SECONDS", 1)
+    monkeypatch.setattr("nightschool.cli.demo.INPUT_SIZE", 16)
     result = run("demo", "--json")
     assert result["night"]["report"]["samples"]["new"] == 150
     assert server.http.get(f"/v1{Classifier(server, result['classifier']).path}").status_code == 404
@@ -211,3 +211,23 @@ def test_feedback_stats_rules_webhooks_and_forgetting(run, server, taught, tmp_p
     assert "webhook.trial" in run("webhooks", "deliveries", webhook_id)
     assert url in run("webhooks", "list")
     run("webhooks", "delete", webhook_id)
+
+
+def test_a_dry_run_says_what_it_found_and_needs_no_server(run, tmp_path):
+    for split, count in {"train": 3, "valid": 1, "test": 2}.items():
+        write_folders(tmp_path / "set" / split, shapes(count))
+    found = run("teach", "any", "set", "--dry-run", "--json", NIGHTSCHOOL_URL="nowhere")
+    assert (found["format"], found["splits"]) == ("split folders", {"train": 12, "test": 6})
+    assert found["labels"] == {"box": 6, "cross": 6, "ring": 6}
+
+
+@pytest.mark.parametrize("with_tests", [False, True])
+def test_an_export_keeps_the_splits_even_of_labels_that_are_named_like_them(run, server, with_tests):
+    source, copy, names = server.create(), server.create(), {"ring": "train", "box": "test", "cross": "images"}
+    samples = [sample._replace(label=names[sample.label]) for sample in shapes(2)]
+    source.teach(samples[::2])
+    source.teach(samples[1::2], split="test" if with_tests else "train")
+    run("export", source.name, "out")
+    run("teach", copy.name, "out")
+    stored = [sorted((s["label"], s["split"]) for s in server.items(f"{own.path}/samples")) for own in (source, copy)]
+    assert stored[0] == stored[1]

@@ -9,7 +9,7 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.learning.networks.backbones import Dinov2, ResNet, Vit
+from app.learning.networks.backbones import Dinov2, Dinov2WithRegisters, ResNet, Siglip, Vit
 from app.learning.networks.pooling import Part, comparable
 from app.learning.networks.pretrained import PretrainedNetwork
 from app.learning.recipes import SleepOptions
@@ -25,6 +25,12 @@ DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
 TINY = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
 BACKBONES = {
     "dinov2": lambda: Dinov2(transformers.Dinov2Model(transformers.Dinov2Config(**TINY))),
+    "registers": lambda: Dinov2WithRegisters(
+        transformers.Dinov2WithRegistersModel(transformers.Dinov2WithRegistersConfig(**TINY | {"image_size": 72}))
+    ),
+    "siglip": lambda: Siglip(
+        transformers.SiglipVisionModel(transformers.SiglipVisionConfig(**TINY, intermediate_size=64))
+    ),
     "vit": lambda: Vit(transformers.ViTModel(transformers.ViTConfig(**TINY, intermediate_size=64))),
     "resnet": lambda: ResNet(transformers.ResNetModel(transformers.ResNetConfig(hidden_sizes=[16, 32], depths=[1, 2]))),
 }
@@ -181,7 +187,7 @@ def test_training_is_gentler_only_where_the_labels_show_in_the_last_block_and_no
     assert blend(0, 3) < blend(3, 3) == blend(3, 0) == blend(0, 0) == 1
 
 
-@pytest.mark.parametrize("backbone", ["dinov2", "vit", "resnet"])
+@pytest.mark.parametrize("backbone", BACKBONES)
 def test_the_odd_part_adds_to_a_template_and_survives_saving_and_renewing(backbone, tmp_path):
     network, images = tiny(backbone), pictures(4)[0]
     plain, patches = network.templates_and_patches(images)
@@ -193,3 +199,15 @@ def test_the_odd_part_adds_to_a_template_and_survives_saving_and_renewing(backbo
     loaded = type(network).load(tmp_path, network.describe())
     loaded.renew(None)
     assert torch.allclose(loaded(images), extended, atol=1e-5)
+
+
+@pytest.mark.parametrize("backbone", ["dinov2", "registers", "siglip", "vit"])
+def test_a_transformers_class_part_and_patches_are_those_of_its_library(backbone):
+    network, pixels = tiny(backbone), torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    own = network.backbone
+    own.parts, own.patch_depths = [Part(3, "class", 32, 1)], [3]
+    features, (patches,) = own.features_and_patches(own.stem(pixels))
+    output = own.model(pixels)
+    summary = output.pooler_output if backbone == "siglip" else output.last_hidden_state[:, 0]
+    assert torch.allclose(torch.cosine_similarity(features, summary), torch.ones(2))
+    assert torch.allclose(patches, output.last_hidden_state[:, -16:], atol=1e-5)

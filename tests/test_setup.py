@@ -13,7 +13,9 @@ case "$*" in
   *print*version_info*) echo {release} ;;
   *sys.exit*) exit {is_too_old} ;;
   *venv*) rm -rf .venv; mkdir -p .venv/bin; cp "$0" .venv/bin/python ;;
-  *pip*) echo "installing on {release}" ;;
+  *"pip config"*) echo "$PIP_SETTINGS" ;;
+  *--index-url*) echo "torch for a CPU"; exit "${{INDEX_STATUS:-0}}" ;;
+  *pip*) echo "installing ${{@: -1}} on {release}" ;;
 esac
 """
 
@@ -24,14 +26,15 @@ def set_up(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         shutil.copy(ROOT / name, tmp_path / name)
     (tools := tmp_path / "bin").mkdir()
-    for tool in ("bash", "cat", "cp", "dirname", "mkdir", "rm"):
+    for tool in ("bash", "cat", "cp", "dirname", "mkdir", "rm", "uname"):
         (tools / tool).symlink_to(shutil.which(tool))
 
-    def set_up(**releases):
+    def set_up(*options, environment=(), **releases):
         for name, release in releases.items():
             (tools / name).write_text(FAKE_PYTHON.format(release=release, is_too_old=int(release < "3.14")))
             (tools / name).chmod(0o755)
-        return subprocess.run([tmp_path / "scripts/setup"], env={"PATH": tools}, capture_output=True, text=True)
+        env = {"PATH": tools, **dict(environment)}
+        return subprocess.run([tmp_path / "scripts/setup", *options], env=env, capture_output=True, text=True)
 
     return set_up
 
@@ -44,6 +47,25 @@ def test_an_old_python_is_named_and_its_environment_is_replaced_once_there_is_a_
         True,
     )
     subprocess.run([tmp_path / "bin/python3", "-m", "venv"], cwd=tmp_path, check=True)
-    assert set_up(python3="3.15").stdout == "installing on 3.15\n"
+    assert set_up(python3="3.15").stdout == "installing .[cluster,dev] on 3.15\n"
     assert set_up().stdout == ""
-    assert set_up(**{"python3.14": "3.14"}).stdout == "installing on 3.14\n"
+    assert set_up(**{"python3.14": "3.14"}).stdout == "installing .[cluster,dev] on 3.14\n"
+
+
+def test_serving_installs_less_and_takes_nothing_away(set_up):
+    assert set_up("--lean", python3="3.15").stdout == "torch for a CPU\ninstalling . on 3.15\n"
+    assert set_up("--lean").stdout == ""
+    assert set_up().stdout == "installing .[cluster,dev] on 3.15\n"
+    assert set_up("--lean").stdout == ""
+
+
+@pytest.mark.parametrize(
+    "reason", [{"nvidia-smi": "3.15"}, {"environment": {"PIP_SETTINGS": "global.index-url='file:///wheels'"}}]
+)
+def test_with_a_gpu_or_an_index_of_ones_own_torch_comes_with_the_rest(set_up, reason):
+    assert set_up("--lean", python3="3.15", **reason).stdout == "installing . on 3.15\n"
+
+
+def test_without_pytorchs_index_it_goes_on(set_up):
+    done = set_up("--lean", python3="3.15", environment={"INDEX_STATUS": "1"})
+    assert (done.stdout.splitlines()[-1], "CUDA" in done.stderr) == ("installing . on 3.15", True)

@@ -5,22 +5,27 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from app.cli.export import folder_names, row_of
-from app.cli.sources import LabelFrom, find_items
-from app.cli.tables import read_table, write_table
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from app.errors import BadInput
-from app.operations.text import normal_label
+from nightschool import BadInput
+from nightschool.cli.export import folder_names, row_of
+from nightschool.importers.finding import find_items
+from nightschool.importers.options import LabelFrom, Options
+from nightschool.importers.tables import write_table
+from nightschool.text import normal_label
 
 LABELS = st.text(st.characters(exclude_categories=["Cc", "Cs"]) | st.sampled_from("'=+-@,;\"./aA "), min_size=1)
 LABELS = LABELS.map(normal_label).filter(bool)
 
 
-def labels_in(path, **options):
+def items_in(path, **options):
     with ExitStack() as stack:
-        return [item.label for item in find_items([path], stack, with_labels=True, **{"encoding": "utf-8"} | options)]
+        return find_items([path], stack, Options(**options)).items
+
+
+def labels_in(path, **options):
+    return [item.label for item in items_in(path, **options)]
 
 
 @pytest.mark.parametrize(
@@ -35,8 +40,9 @@ def labels_in(path, **options):
 def test_tables_as_spreadsheets_save_them(tmp_path, text):
     (tmp_path / "x").mkdir()
     (tmp_path / "x/a.png").touch()
+    (tmp_path / "x/b.png").touch()
     (tmp_path / "t.csv").write_bytes(text.encode())
-    rows = [row[:2] for row in read_table(tmp_path / "t.csv", "utf-8")]
+    rows = [(Path(item.name), item.label) for item in items_in(tmp_path / "t.csv")]
     assert rows == [(tmp_path / "x/a.png", "Café"), (tmp_path / "x/b.png", "007")]
 
 
@@ -60,7 +66,9 @@ def test_an_ambiguous_table_is_refused_with_its_cause(tmp_path, data, words):
 @given(st.lists(LABELS, min_size=1, max_size=5))
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 def test_any_labels_survive_a_table_and_get_folders_of_their_own(tmp_path, labels):
-    write_table(tmp_path / "t.csv", [["a.png", label, "", ""] for label in labels])
+    for number in range(len(labels)):
+        (tmp_path / f"{number}.png").touch()
+    write_table(tmp_path / "t.csv", [[f"{number}.png", label, "", "", ""] for number, label in enumerate(labels)])
     assert labels_in(tmp_path / "t.csv") == labels
     names = folder_names(set(labels)).values()
     assert len({name.casefold() for name in names}) == len(set(labels))
@@ -83,22 +91,23 @@ METADATA = st.dictionaries(st.text(), st.none() | st.integers() | st.text() | st
 @example([("sep=;", " padded ", None)])
 def test_an_exported_table_gives_back_every_label_external_id_and_metadata(tmp_path, samples):
     folders = folder_names({label for label, *_ in samples} - {None})
-    paths = [Path(folders.get(label, ""), "a.png") for label, *_ in samples]
+    paths = [Path(folders.get(label, ""), f"{number}.png") for number, (label, *_) in enumerate(samples)]
+    for path in paths:
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        (tmp_path / path).touch()
     rows = [
         row_of(path, label, "train", {"external_id": external_id, "metadata": metadata})
         for path, (label, external_id, metadata) in zip(paths, samples, strict=True)
     ]
     write_table(tmp_path / "t.csv", rows)
-    read = list(read_table(tmp_path / "t.csv", "utf-8"))
+    read = items_in(tmp_path / "t.csv")
     assert [(row.label, row.fields.get("external_id"), row.fields.get("metadata")) for row in read] == samples
-    assert [row.path for row in read] == [tmp_path / path for path in paths]
+    assert [Path(row.name) for row in read] == [tmp_path / path for path in paths]
 
 
 def test_spaces_that_pad_every_cell_are_no_part_of_an_external_id(tmp_path):
     (tmp_path / "t.csv").write_text("path,label,external_id,metadata\na.png, apple, sku-1\n")
-    assert [(row.label, row.fields) for row in read_table(tmp_path / "t.csv", "utf-8")] == [
-        ("apple", {"external_id": "sku-1"})
-    ]
+    assert [(row.label, row.fields) for row in items_in(tmp_path / "t.csv")] == [("apple", {"external_id": "sku-1"})]
 
 
 def test_nested_folders_need_a_choice(tmp_path):

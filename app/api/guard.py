@@ -7,6 +7,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from app.api import custom_vision, docs
 from app.api.admission import Admission
 from app.api.problems import as_problem
 from app.api.upload import BodyReceiver
@@ -17,11 +18,25 @@ from app.operations.keys import Scope as KeyScope
 from app.service import Service
 
 PUBLIC_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
-DOCS_ASSETS = "/docs/assets"
-PUBLIC_FOLDERS = (f"{DOCS_ASSETS}/", f"{ASSETS}/")
+PUBLIC_FOLDERS = (f"{docs.ASSETS}/", f"{ASSETS}/")
 IMAGE_ROUTES = {"samples": "teach", "predict": "predict"}  # a path's last part, and its kind for admission
 OTHER_BODY_MEGABYTES = 1
 RECHECK_SECONDS = 0.05  # a quicker body is spared the second look at its key
+
+
+def _kind(request: Request) -> str | None:
+    """Return `teach` or `predict` for a request that carries images."""
+    path = request.scope["path"]
+    if request.method != "POST":
+        return None
+    return "predict" if path.startswith(custom_vision.PREFIX) else IMAGE_ROUTES.get(path.rpartition("/")[2])
+
+
+def _key(request: Request) -> str:
+    if request.scope["path"].startswith(custom_vision.PREFIX) and custom_vision.KEY_HEADER in request.headers:
+        return request.headers[custom_vision.KEY_HEADER].strip()
+    scheme, _, key = request.headers.get("authorization", "").partition(" ")
+    return key.strip() if scheme.lower() == "bearer" else ""
 
 
 class Guard:
@@ -34,13 +49,11 @@ class Guard:
         if scope["type"] != "http" or scope["path"] in PUBLIC_PATHS or scope["path"].startswith(PUBLIC_FOLDERS):
             return await self._app(scope, receive, send)
         request = Request(scope)
-        kind = IMAGE_ROUTES.get(scope["path"].rpartition("/")[2]) if request.method == "POST" else None
+        kind, key = _kind(request), _key(request)
         if not kind:
             # Every other body is JSON, which `curl -d` calls a form. A browser never adds a bearer key by itself, so
             # being lenient lets no other site forge a request.
             MutableHeaders(scope=scope)["content-type"] = "application/json"
-        scheme, _, key = request.headers.get("authorization", "").partition(" ")
-        key = key.strip() if scheme.lower() == "bearer" else ""
         settings = self._service.settings
         try:
             with self._admission.enter(kind or "other", key) as place:

@@ -7,10 +7,13 @@ from importlib.metadata import version
 from anyio.to_thread import current_default_thread_limiter
 from fastapi import Depends, FastAPI
 from fastapi_offline import FastAPIOffline
+from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
 from app.api import (
     classifiers,
+    custom_vision,
+    docs,
     evaluations,
     insight,
     keys,
@@ -26,8 +29,8 @@ from app.api import (
     webhooks,
 )
 from app.api.admission import Admission
-from app.api.guard import DOCS_ASSETS, Guard
-from app.api.observer import Observer
+from app.api.guard import Guard
+from app.api.observer import REQUEST_ID, Observer
 from app.api.parameters import refuse_unknown_parameters
 from app.console import pages
 from app.operations.evaluation import Working
@@ -47,8 +50,10 @@ def create_api(service: Service, admin_key: str) -> ASGIApp:
         title="Nightschool",
         version=version("nightschool"),
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
-        static_url=DOCS_ASSETS,
+        static_url=docs.ASSETS,
+        servers=[{"url": "."}],  # beside the document, wherever a proxy has put that
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
     )
     api.state.service, api.state.metrics = service, metrics.Metrics(service, admission)
@@ -61,6 +66,8 @@ def create_api(service: Service, admin_key: str) -> ASGIApp:
     for router in (keys.own_router, *(resource.router for resource in (*resources, *admin_resources))):
         api.include_router(router, dependencies=[Depends(refuse_unknown_parameters)])
     api.include_router(metrics.router)
+    api.include_router(docs.router)
+    custom_vision.install(api)
 
     @api.get("/healthz", tags=["health"])
     async def health() -> dict[str, str]:
@@ -74,4 +81,18 @@ def create_api(service: Service, admin_key: str) -> ASGIApp:
             service.store.database.require_writable(connection)
         return {"status": "ready"}
 
-    return Observer(api, api.state.metrics)
+    return Observer(_for_origins(api, service.settings.cors_origins), api.state.metrics)
+
+
+def _for_origins(api: ASGIApp, origins: str) -> ASGIApp:
+    """Outermost, so that a preflight needs no key, and a web app can read every error."""
+    if not origins:
+        return api
+    return CORSMiddleware(
+        api,
+        allow_origins=origins.split(","),
+        allow_methods=["*"],
+        allow_headers=["*"],
+        allow_private_network=True,  # a server on the shop's own network is the usual case
+        expose_headers=[REQUEST_ID, "Retry-After"],
+    )

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from app.api.metrics import Metrics
 from app.logs import REQUESTS, log_context
 
-HEADER = "X-Request-ID"
+REQUEST_ID = "X-Request-ID"
 ACCEPTED_ID = re.compile(r"[A-Za-z0-9.-]{1,64}")  # without an underscore, so never one of our keys
 PROBES = ("/healthz", "/readyz", "/metrics")
 
@@ -28,7 +28,7 @@ class Observer:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        given = Headers(scope=scope).get(HEADER, "")
+        given = Headers(scope=scope).get(REQUEST_ID, "")
         request_id = given if ACCEPTED_ID.fullmatch(given) else secrets.token_hex(8)
         log_context.set({"request_id": request_id})  # it lasts for the request's task, and so for uvicorn's errors
         started, status = time.perf_counter(), 500
@@ -37,7 +37,7 @@ class Observer:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                MutableHeaders(scope=message)[HEADER] = request_id
+                MutableHeaders(scope=message)[REQUEST_ID] = request_id
             await send(message)
 
         try:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from functools import partial
 from http import HTTPStatus
 
 from fastapi import FastAPI, Request, Response
@@ -9,6 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from app.api import custom_vision
 from app.errors import NightschoolError, Overloaded, StoreUnavailable
 
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: {"Retry-After": "5"}}
@@ -16,12 +18,15 @@ HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 50
 log = logging.getLogger(__name__)
 
 
-def problem(status: int, detail: str, **facts: object) -> Response:
+def _problem(request: Request, status: int, detail: str, /, **facts: object) -> Response:
+    if request.scope["path"].startswith(custom_vision.PREFIX):
+        facts |= custom_vision.error_fields(status, detail)
     body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": detail, **facts}
     return Response(json.dumps(body), status, HEADERS.get(status), media_type="application/problem+json")
 
 
 async def as_problem(request: Request, error: Exception) -> Response:
+    problem = partial(_problem, request)
     match error:
         case Overloaded():
             response = problem(error.status, str(error), **error.facts)

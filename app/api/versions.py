@@ -1,6 +1,7 @@
 """Routes for versions."""
 
 from datetime import datetime
+from enum import IntEnum
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Response
@@ -13,6 +14,13 @@ from app.store.queries import Page
 
 router = APIRouter(prefix="/v1/admin/classifiers/{name}/versions", tags=["versions"], dependencies=needs(Scope.ADMIN))
 Number = Annotated[int, Path(ge=0, lt=2**31)]
+
+
+class Bits(IntEnum):
+    """Of each weight in the file."""
+
+    BYTES = 8
+    FLOATS = 32
 
 
 class Version(Reply):
@@ -44,8 +52,9 @@ def delete_version(name: str, number: Number, service: TheService) -> None:
 
 
 @router.get("/{number}/onnx", response_class=Response)
-def export_as_onnx(name: str, number: Number, service: TheService) -> Response:
-    return Response(export_version(service, name, number), media_type="application/octet-stream")
+def export_as_onnx(name: str, number: Number, service: TheService, bits: Bits = Bits.FLOATS) -> Response:
+    file = export_version(service, name, number, in_8_bits=bits == Bits.BYTES)
+    return Response(file, media_type="application/octet-stream")
 
 
 @router.get("/{number}/map")

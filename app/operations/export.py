@@ -16,7 +16,7 @@ from app.store.queries import get_classifier, get_version
 MOST_BYTES = 2_000_000_000  # protobuf's limit
 
 
-def export_version(service: Service, name: str, number: int) -> bytes:
+def export_version(service: Service, name: str, number: int, *, in_8_bits: bool = False) -> bytes:
     """The file answers as that version would if it served now, with today's samples."""
     with service.store.read() as connection:
         classifier = get_classifier(connection, name)
@@ -44,4 +44,4 @@ def export_version(service: Service, name: str, number: int) -> bytes:
     network = served.encoder.as_served(network)
     portable = Portable(network, taught.adapter, taught.calibration, mu, labels, fresh, inspection)
     with MODEL_LOCK:
-        return portable.as_onnx({"nightschool": json.dumps(metadata)})
+        return portable.as_onnx({"nightschool": json.dumps(metadata)}, in_8_bits=in_8_bits)

@@ -37,6 +37,10 @@ class Item:
     fields: dict[str, Any] = field(default_factory=dict)  # external_id, metadata and split
 
 
+def opener_of(path: Path) -> Opener:
+    return lambda: path.open("rb")
+
+
 def is_one_image(value: object) -> bool:
     """Anything else is taken as a collection of images."""
     if hasattr(value, "ndim") and not isinstance(value, memoryview):
@@ -48,7 +52,7 @@ def is_one_image(value: object) -> bool:
 def as_item(image: Any, number: int) -> Item:
     """Whatever is not a file already is sent as a PNG, which loses nothing."""
     if isinstance(image, str | os.PathLike):
-        return Item(os.fspath(image), partial(Path(image).open, "rb"))
+        return Item(os.fspath(image), opener_of(Path(image)))
     name = f"Image {number}"
     if isinstance(image, bytes | bytearray | memoryview):
         return Item(name, partial(io.BytesIO, bytes(image)))

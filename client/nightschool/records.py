@@ -1,28 +1,25 @@
 """Turning the server's JSON into typed objects."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import date, datetime
-from functools import cache
 from types import UnionType
-from typing import Any, Self, dataclass_transform, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, Self, dataclass_transform, get_args, get_origin, get_type_hints
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 class Record:
     """Each subclass is a frozen dataclass. Fields that a newer server adds are left out."""
 
+    _kinds: ClassVar[dict[str, Any]]
+
     def __init_subclass__(cls) -> None:
+        hints = get_type_hints(cls)
+        cls._kinds = {name: kind for name, kind in hints.items() if name != "_kinds"}
         dataclass(frozen=True, kw_only=True)(cls)
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> Self:
-        return cls(**{name: _converted(values[name], kind) for name, kind in _kinds(cls).items() if name in values})
-
-
-@cache
-def _kinds(record: Any) -> dict[str, Any]:
-    hints = get_type_hints(record)
-    return {own.name: hints[own.name] for own in fields(record)}
+        return cls(**{name: _converted(values[name], kind) for name, kind in cls._kinds.items() if name in values})
 
 
 def _converted(value: Any, kind: Any) -> Any:

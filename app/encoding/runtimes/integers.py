@@ -53,7 +53,7 @@ def _roundable(network: Network) -> list[tuple[nn.Module, str, nn.Linear]]:
         (block, name, module)
         for depth, block in enumerate(network.backbone.blocks)
         for name, module in block.named_modules()
-        if isinstance(module, nn.Linear) and (depth or name.startswith("attention"))
+        if isinstance(module, nn.Linear) and (depth or name.startswith(("attention", "self_attn")))
     ]
 
 

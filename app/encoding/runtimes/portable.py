@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from app.encoding.runtimes.small_file import store_in_8_bits
 from app.learning.matching.adapter import Adapter
 from app.learning.matching.confidence import Calibration, with_defects
 from app.learning.matching.patch_bank import PatchBank
@@ -43,7 +44,7 @@ class Portable(nn.Module):
             novelty = with_defects(novelty, found.scores, normal_column, bank.novelty(bank.distances(patches)))
         return self._calibration.confidences(found.scores, novelty)[0], novelty[0]
 
-    def as_onnx(self, metadata: Mapping[str, str]) -> bytes:
+    def as_onnx(self, metadata: Mapping[str, str], *, in_8_bits: bool = False) -> bytes:
         example = torch.zeros(self.network.input_size, self.network.input_size, 3, dtype=torch.uint8)
         for name in ("torch.onnx", "onnxscript", "onnx_ir"):  # they log every pass, and each operator library we lack
             logging.getLogger(name).setLevel(logging.ERROR)
@@ -60,4 +61,7 @@ class Portable(nn.Module):
         for node in program.model.graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with the server's paths
         program.model.metadata_props.update(metadata)
-        return program.model_proto.SerializeToString()
+        model = program.model_proto
+        if in_8_bits:
+            store_in_8_bits(model)
+        return model.SerializeToString()

@@ -1,4 +1,4 @@
-"""Pretrained DINOv2, ViT and ResNet checkpoints behind one interface: a stem, blocks, and pooling."""
+"""Pretrained DINOv2, SigLIP, ViT and ResNet checkpoints behind one interface: a stem, blocks, and pooling."""
 
 from abc import ABC, abstractmethod
 from itertools import accumulate
@@ -37,6 +37,9 @@ class Backbone(nn.Module, ABC):
     def stem(self, pixels: Tensor) -> Tensor:
         """Map normalised pixels [batch, 3, size, size] to the first block's input."""
 
+    def through(self, block: nn.Module, hidden: Tensor) -> Tensor:
+        return block(hidden)
+
     @abstractmethod
     def tokens(self, hidden: Tensor) -> tuple[Tensor | None, Tensor]:
         """Return a block's output as its class token, if it has one, and its patches [batch, patches, channels]."""
@@ -72,7 +75,7 @@ class Backbone(nn.Module, ABC):
         parts, pooled, patches = [part for part in self.parts if part.block >= after], [], []
         for count in range(after, len(self.blocks) + 1):
             if count > after:
-                hidden = self.blocks[count - 1](hidden)
+                hidden = self.through(self.blocks[count - 1], hidden)
             here = [part for part in parts if part.block == count]
             if here or count in self.patch_depths:
                 tokens = self.tokens(hidden)
@@ -88,6 +91,8 @@ class Backbone(nn.Module, ABC):
 
 
 class Transformer(Backbone):
+    leading_tokens = 1  # before the patches; the first is the class token
+
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         self.stride, self.top_depth = model.config.patch_size, self._block_at(2 / 3)
@@ -100,7 +105,7 @@ class Transformer(Backbone):
 
     def tokens(self, hidden: Tensor) -> tuple[Tensor | None, Tensor]:
         tokens = self.model.layernorm(hidden)
-        return tokens[:, 0], tokens[:, 1:]
+        return tokens[:, 0], tokens[:, self.leading_tokens :]
 
     def first_parts(self) -> list[Part]:
         top, last, width = self.top_depth, self._block_at(1), self.model.config.hidden_size
@@ -160,6 +165,38 @@ class Dinov2(Transformer):
         )
 
 
+class Dinov2WithRegisters(Dinov2):
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self.leading_tokens = 1 + model.config.num_register_tokens
+
+    def stem(self, pixels: Tensor) -> Tensor:
+        """It was pretrained on a smoothed table of positions, and smooths it by itself."""
+        return self.model.embeddings(pixels)
+
+
+class Siglip(Transformer):
+    """It has no class token. A head that attends to the last block's patches takes that part."""
+
+    leading_tokens = 0
+
+    @property
+    def blocks(self) -> list[nn.Module]:
+        return list(self.model.encoder.layers)
+
+    def stem(self, pixels: Tensor) -> Tensor:
+        return self.model.embeddings(pixels, interpolate_pos_encoding=True)
+
+    def through(self, block: nn.Module, hidden: Tensor) -> Tensor:
+        return block(hidden, attention_mask=None)
+
+    def tokens(self, hidden: Tensor) -> tuple[Tensor | None, Tensor]:
+        return None, self.model.post_layernorm(hidden)
+
+    def _pool(self, part: Part, class_token: Tensor | None, patches: Tensor, compared: list[Tensor]) -> Tensor:
+        return super()._pool(part, self.model.head(patches) if part.weighting == "class" else None, patches, compared)
+
+
 class Vit(Transformer):
     @property
     def blocks(self) -> list[nn.Module]:
@@ -208,11 +245,14 @@ def load_backbone(folder: Path) -> Backbone:
     model_type = transformers.PreTrainedConfig.get_config_dict(folder)[0].get("model_type")
     families: dict[str, tuple[type[Backbone], str, dict[str, bool]]] = {
         "dinov2": (Dinov2, "Dinov2Model", {}),
+        "dinov2_with_registers": (Dinov2WithRegisters, "Dinov2WithRegistersModel", {}),
+        "siglip": (Siglip, "SiglipVisionModel", {}),  # whose half for text is not loaded
+        "siglip_vision_model": (Siglip, "SiglipVisionModel", {"vision_use_head": True}),
         "vit": (Vit, "ViTModel", {"add_pooling_layer": False}),
         "resnet": (ResNet, "ResNetModel", {}),
     }
     if model_type not in families:
-        raise BadInput(f"The backbone is a {model_type!r} model. Choose a DINOv2, ViT or ResNet checkpoint.")
+        raise BadInput(f"The backbone is a {model_type!r} model. Choose a DINOv2, SigLIP, ViT or ResNet checkpoint.")
     family, class_name, options = families[model_type]
     model, loading = getattr(transformers, class_name).from_pretrained(
         folder, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **options

@@ -12,7 +12,7 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from nightschool.errors import BadInput
-from nightschool.images import Opener
+from nightschool.images import Opener, opener_of
 
 LITTER = frozenset({"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "@eadir", "$recycle.bin"})
 EXPORT_TABLE = "nightschool.csv"  # it repeats what the folders beside it say, and a user may have changed those
@@ -58,7 +58,7 @@ class Files:
         return sorted(path for path in self.openers if not is_litter(path) and path.suffix.lower() in LIST_SUFFIXES)
 
     def opener(self, path: PurePosixPath) -> Opener:
-        return self._zipped[path] if self.is_zip else partial((self.root / path).open, "rb")
+        return self._zipped[path] if self.is_zip else opener_of(self.root / path)
 
     def text(self, path: PurePosixPath, encoding: str) -> str:
         try:

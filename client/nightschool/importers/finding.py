@@ -4,11 +4,10 @@ import json
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path, PurePosixPath
 
 from nightschool.errors import BadInput
-from nightschool.images import Item
+from nightschool.images import Item, opener_of
 from nightschool.importers.files import LIST_SUFFIXES, Files, is_litter
 from nightschool.importers.folders import SPLIT_WORDS, Folders, split_named, stored_split
 from nightschool.importers.json_files import HUGGING_FACE, read_json
@@ -33,7 +32,7 @@ def find_items(paths: Sequence[Path], stack: ExitStack, options: Options) -> Fou
             _read_named_list(Files(path.parent, stack, options.encoding), PurePosixPath(path.name), options, found)
         elif not is_litter(PurePosixPath(path.name)):
             found.formats.append("files")
-            found.items.append(Item(str(path), partial(path.open, "rb")))
+            found.items.append(Item(str(path), opener_of(path)))
     nameless = {id(item) for item in found.items if item.label is None and item.fields.get("split") == "test"}
     if nameless and options.with_labels:
         found.notes.append(f"{len(nameless)} test images have no label, and are left out.")
@@ -85,7 +84,8 @@ def _read_folder(files: Files, options: Options, found: Found) -> None:
     found.notes += [f"The labels are those of the folders. To use {files.root / path}, name it." for path in listings]
     if folders.has_splits and not any(labels.values()):
         found.notes.append(
-            f"The folders of {files.root} are splits, and hold no label folders. If they are labels, give --label-from top."
+            f"The folders of {files.root} are splits, and hold no label folders. "
+            "If they are labels, give --label-from top."
         )
     if outside := len(files.images) - len(labels):
         found.notes.append(f"{outside} files lie outside the folders of the splits, and are left out.")

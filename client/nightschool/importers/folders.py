@@ -45,15 +45,17 @@ class Folders:
             for own in (folder, *folder.parents)[:-1]:
                 children[own.parent].add(own)
         self._splits: dict[PurePosixPath, str] = {}
-        for siblings in children.values():
+        for parent, siblings in sorted(children.items()):  # so each comes after those that hold it
             named = {own: split for own in siblings if (split := split_named(own.name)) and not self._is_marked(own)}
+            is_inside_split = any(own in self._splits for own in (parent, *parent.parents))
             is_alone = len(siblings) == 1 and all(
-                own.name.casefold() in SPLIT_WORDS or own.parent.name == own.name for own in named
+                own.name == parent.name or (own.name.casefold() in SPLIT_WORDS and not is_inside_split) for own in named
             )
             if len(set(named.values())) > 1 or is_alone:
                 self._splits |= named
         if label_from and all(len(own.parts) == 1 and own not in children for own in self._splits):
             self._splits = {}  # they hold no folder, and the user says that some folder is the label
+        self._holding_splits = {split.parent for split in self._splits}
 
     def _is_marked(self, folder: PurePosixPath) -> bool:
         return folder / LABEL_FILE in self._files.openers
@@ -81,7 +83,8 @@ class Folders:
         }
         nested = [chain for chain in chains.values() if chain]
         may_wrap = self._files.is_zip or self.has_splits  # as compressing a folder does
-        if may_wrap and len({chain[0].name for chain in nested}) == 1 and any(len(chain) > 1 for chain in nested):
+        holds_more = any(len(chain) > 1 or chain[0] in self._holding_splits for chain in nested)
+        if may_wrap and holds_more and len({chain[0].name for chain in nested}) == 1:
             chains = {folder: chain[1:] for folder, chain in chains.items()}
         if self._label_from is None:
             self._refuse_boxes()
@@ -106,6 +109,6 @@ class Folders:
         parts = {part for path in self._files.openers if path.suffix == ".txt" for part in path.parent.parts}
         if "labels" in parts and any("images" in path.parent.parts for path in self._files.images):
             raise BadInput(
-                f"{self._files.root} has the folders `images` and `labels`, as YOLO's boxes do. Export it as COCO JSON, "
-                "or if `images` is a label, give --label-from top."
+                f"{self._files.root} has the folders `images` and `labels`, as YOLO's boxes do. "
+                "Export it as COCO JSON, or if `images` is a label, give --label-from top."
             )

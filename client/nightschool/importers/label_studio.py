@@ -54,7 +54,7 @@ def read_flat(file: PurePath, rows: list[dict[str, Any]], tag: str | None) -> Li
     tag = _the_tag(file, others, tag or ("choice" if "choice" in others else None))
     entries = []
     for row in rows:
-        value = row.get(tag) or []
+        value = (tag and row.get(tag)) or []
         if isinstance(value, str) and re.match(r'\[?\{"|\["', value):  # a CSV's cell with anything but one choice
             value = json.loads(value)
         entries.append(_entry(file, row[image_field], value if isinstance(value, list) else [value]))
@@ -76,7 +76,7 @@ def _image_field(file: PurePath, rows: list[dict[str, Any]]) -> str:
 
 
 def _entry(file: PurePath, address: str, values: Iterable[Any]) -> Entry:
-    labels = []
+    labels: list[Any] = []
     for value in values:
         if isinstance(value, dict) and "choices" not in value:
             raise BadInput(f"{file} holds regions or text, and not choices. To teach each box, export it as COCO.")

@@ -90,7 +90,7 @@ class PretrainedCortex(Cortex):
     def trunk(self, pixels: Tensor) -> Tensor:
         hidden = self.network.stem(pixels)
         for block in self.network.backbone.blocks[: self._depth]:
-            hidden = block(hidden)
+            hidden = self.network.backbone.through(block, hidden)
         return hidden
 
     def forward(self, hidden: Tensor) -> Tensor:
@@ -100,8 +100,8 @@ class PretrainedCortex(Cortex):
 
     def sketch(self, hidden: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:
         """Fill a small grid with words: means of like patches, over all of a label's images."""
-        leading = int(isinstance(self.network.backbone, Transformer))  # the class token
-        tokens = by_position(hidden)
+        backbone, tokens = self.network.backbone, by_position(hidden)
+        leading = backbone.leading_tokens if isinstance(backbone, Transformer) else 0
         count = tokens.shape[1] - leading
         side = min(RIPPLE_SIDE, math.isqrt(count))
         sketches = torch.empty(len(tokens), leading + side**2, tokens.shape[2], device=hidden.device)
@@ -110,7 +110,7 @@ class PretrainedCortex(Cortex):
             words = quantise(own[:, leading:].flatten(0, 1), generator).view(len(rows), count, -1)
             sketches[rows, :leading] = own[:, :leading].mean(dim=0)
             sketches[rows, leading:] = words[:, torch.randperm(count, generator=generator)[: side**2].sort().values]
-        return sketches if leading else sketches.mT.unflatten(2, (side, side))
+        return sketches if isinstance(backbone, Transformer) else sketches.mT.unflatten(2, (side, side))
 
 
 def quantise(vectors: Tensor, generator: torch.Generator) -> Tensor:

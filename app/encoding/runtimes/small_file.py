@@ -1,0 +1,41 @@
+"""Storing an ONNX model's weights in 8 bits. It still computes in floats."""
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+
+FEWEST_VALUES = 4096  # smaller tensors are a thousandth of a file, and hold the biases, to which answers are sensitive
+FEWEST_SHARING = 16  # values to a scale, which takes the room of four
+# A server that computes in 8 or 7 bits has rounded its weights to one of these already, and then nothing more is lost.
+HIGHEST_LEVELS = (127, 63)
+
+
+def _rounded(
+    values: NDArray[np.float32], axis: int, highest: int
+) -> tuple[float, NDArray[np.int8], NDArray[np.float32]]:
+    """Return the squared error, the levels, and the size of a step at each place along the axis."""
+    others = tuple(own for own in range(values.ndim) if own != axis)
+    steps = np.maximum(np.abs(values).max(axis=others, keepdims=True) / highest, np.finfo(np.float32).tiny)
+    levels = np.round(values / steps)
+    return float(np.square(levels * steps - values).sum()), levels.astype(np.int8), steps.flatten()
+
+
+def store_in_8_bits(model: onnx.ModelProto) -> None:
+    """Each matrix has a scale for each row or for each column, whichever loses less."""
+    graph, restoring = model.graph, []
+    for tensor in list(graph.initializer):
+        if tensor.data_type != onnx.TensorProto.FLOAT or len(tensor.dims) < 2 or np.prod(tensor.dims) < FEWEST_VALUES:
+            continue
+        values, name = numpy_helper.to_array(tensor), tensor.name
+        axes = [axis for axis in (0, values.ndim - 1) if values.size >= FEWEST_SHARING * values.shape[axis]]
+        if not axes:
+            continue
+        choices = ((*_rounded(values, axis, highest), axis) for axis in axes for highest in HIGHEST_LEVELS)
+        _, levels, steps, axis = min(choices, key=lambda choice: choice[0])
+        tensor.CopyFrom(numpy_helper.from_array(levels, f"{name}.levels"))
+        graph.initializer.append(numpy_helper.from_array(steps, f"{name}.steps"))
+        restoring.append(helper.make_node("DequantizeLinear", [f"{name}.levels", f"{name}.steps"], [name], axis=axis))
+    nodes = [*restoring, *graph.node]
+    del graph.node[:]
+    graph.node.extend(nodes)
