@@ -259,3 +259,25 @@ def test_the_pages_are_public_and_locked_down_and_other_sites_get_nothing(server
     assert server.http.get("/console/%2e%2e/pages.py", headers={"Authorization": ""}).status_code == 404
     asking = {"Origin": "http://other.test", "Access-Control-Request-Method": "POST", "Authorization": ""}
     assert "access-control-allow-origin" not in server.http.options("/v1/classifiers", headers=asking).headers
+
+
+def test_the_docs_work_under_a_proxys_sub_path(browser, server):
+    origin, outside = str(server.http.base_url), []
+
+    def proxy(route):
+        if (path := route.request.url.removeprefix(f"{origin}/under")).startswith("/"):
+            reply = server.http.get(path)
+            route.fulfill(status=reply.status_code, content_type=reply.headers["content-type"], body=reply.content)
+        else:
+            outside.append(path)
+            route.abort()
+
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.route("**/*", proxy)
+        page.goto(f"{origin}/under/docs")
+        page.get_by_text("/healthz", exact=True).click()
+        click(page, "Try it out")
+        click(page, "Execute")
+        expect(page.locator(".live-responses-table")).to_contain_text('"ok"')
+    assert outside == []

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.pictures import drawing
 
 
@@ -37,3 +39,18 @@ def test_the_readmes_commands_work(server, tmp_path):
     env = os.environ | server.environment | {"NIGHTSCHOOL_URL": str(server.http.base_url)}
     done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, capture_output=True, check=True, text=True)
     assert re.search(r"new.jpg +pear", done.stdout)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/client.md"])
+def test_the_python_examples_work(server, page, tmp_path, monkeypatch, capsys):
+    for label, shape in {"apple": "ring", "pear": "box"}.items():
+        (tmp_path / "photos" / label).mkdir(parents=True)
+        for name in (f"{label}1.jpg", f"{label}2.jpg", f"photos/{label}/1.jpg"):
+            drawing(shape, name).save(tmp_path / name)
+    drawing("box", "pear1.jpg").save(tmp_path / "new.jpg", quality=50)
+    program = re.search(r"```python\n(.*?)```", Path(__file__).parents[1].joinpath(page).read_text(), re.DOTALL)[1]
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NIGHTSCHOOL_URL", str(server.http.base_url))
+    monkeypatch.setenv("NIGHTSCHOOL_KEY", server.environment["NIGHTSCHOOL_ADMIN_KEY"])
+    exec(program.replace('"fruit"', repr(server.create().name)), {})
+    assert capsys.readouterr().out.startswith("pear 0." if page == "README.md" else "skipped")

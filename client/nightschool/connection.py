@@ -2,6 +2,7 @@
 
 import os
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import quote
@@ -49,6 +50,7 @@ class Connection:
         self.url, self._patience = str(address), patience
         headers = {"Authorization": f"Bearer {key}"}
         self.http = httpx.Client(base_url=address, headers=headers, timeout=TIMEOUT, trust_env=not is_local)
+        weakref.finalize(self, self.http.close)  # so that a short program need not close it
 
     def request(self, method: str, path: str, *, under: str = "/v1", **options: Any) -> httpx.Response:
         """A 503 means that nothing was done, so any request may be sent again after one."""
