@@ -241,7 +241,11 @@ def test_a_name_in_the_other_unicode_form(read, on_disk, listed):
 
 @pytest.mark.parametrize(
     ("text", "words"),
-    [('[{"imageGcsUri": "gs://b/a.jpg"}, {}]', "lacks 'imageGcsUri'"), ('[{"id": "a", "tags": [', "is not JSON")],
+    [
+        ('[{"imageGcsUri": "gs://b/a.jpg"}, {}]', "lacks 'imageGcsUri'"),
+        ('[{"id": "a", "tags": [{"tagName": null}]}]', "not as its tool"),
+        ('[{"id": "a", "tags": [', "is not JSON"),
+    ],
 )
 def test_a_damaged_export_is_refused(read, text, words):
     with pytest.raises(BadInput, match=words):

@@ -5,7 +5,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-FEWEST_VALUES = 4096  # smaller tensors are a thousandth of a file, and hold the biases, to which answers are sensitive
+FEWEST_VALUES = 4096  # rounding a smaller matrix would save next to nothing
 FEWEST_SHARING = 16  # values to a scale, which takes the room of four
 # A server that computes in 8 or 7 bits has rounded its weights to one of these already, and then nothing more is lost.
 HIGHEST_LEVELS = (127, 63)
@@ -24,8 +24,10 @@ def _rounded(
 def store_in_8_bits(model: onnx.ModelProto) -> None:
     """Each matrix has a scale for each row or for each column, whichever loses less."""
     graph, restoring = model.graph, []
+    kernels = {node.input[1] for node in graph.node if node.op_type == "Conv"}
     for tensor in list(graph.initializer):
-        if tensor.data_type != onnx.TensorProto.FLOAT or len(tensor.dims) < 2 or np.prod(tensor.dims) < FEWEST_VALUES:
+        is_matrix = len(tensor.dims) == 2 or tensor.name in kernels
+        if not is_matrix or tensor.data_type != onnx.TensorProto.FLOAT or np.prod(tensor.dims) < FEWEST_VALUES:
             continue
         values, name = numpy_helper.to_array(tensor), tensor.name
         axes = [axis for axis in (0, values.ndim - 1) if values.size >= FEWEST_SHARING * values.shape[axis]]

@@ -50,7 +50,11 @@ def _read_list(files: Files, path: PurePosixPath, options: Options) -> Listing:
     listing = read_table(
         file, text, options.label_column, lambda cell: bool(files.at(path.parent, cell.replace("\\", "/")))
     )
-    return listing._replace(format=HUGGING_FACE) if path.name == "metadata.csv" and listing.format == PLAIN else listing
+    return (
+        listing._replace(format=HUGGING_FACE)
+        if path.name.lower() == "metadata.csv" and listing.format == PLAIN
+        else listing
+    )
 
 
 def _read_named_list(files: Files, path: PurePosixPath, options: Options, found: Found) -> None:

@@ -1,5 +1,6 @@
 """Telling which tool wrote a JSON file, and reading those whose form is simple."""
 
+import io
 import json
 from pathlib import PurePath
 from typing import Any
@@ -41,7 +42,7 @@ def read_json(file: PurePath, text: str, label_column: str | None) -> Listing:
 def _parse(file: PurePath, text: str) -> Any:
     values = []
     is_lines = file.suffix.lower() == ".jsonl"
-    for number, line in enumerate(text.split("\n") if is_lines else [text], start=1):
+    for number, line in enumerate(io.StringIO(text, newline=None) if is_lines else [text], start=1):
         try:
             values += [json.loads(line)] if line.strip() or not is_lines else []
         except (ValueError, RecursionError) as error:
@@ -76,7 +77,7 @@ def _custom_vision(file: PurePath, images: list[dict[str, Any]]) -> Listing:
             raise BadInput(f"{file} is of an object detection project. Convert it to COCO's JSON to teach each box.")
         address = image.get("originalImageUri") or image.get("original_image_uri") or ""
         names = filter(None, (image["id"], urlsplit(address).path.rpartition("/")[2]))
-        labels = tuple(tag.get("tag_name") or tag["tagName"] for tag in image.get("tags") or [])
+        labels = tuple(str.strip(tag.get("tag_name") or tag["tagName"]) for tag in image.get("tags") or [])
         fields = {"external_id": image["id"]} | ({"metadata": image["metadata"]} if image.get("metadata") else {})
         entries.append(Entry(tuple(names), labels, fields))
     return Listing("Custom Vision's listing", entries, is_remote=True)

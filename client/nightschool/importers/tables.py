@@ -63,10 +63,11 @@ def _under_headings(
     file: PurePath, number: int, headings: list[str], lines: Lines, label_column: str | None
 ) -> Listing | None:
     """Read the lines, if these cells are their headings."""
-    if label_studio.is_flat_task(headings):
-        return label_studio.read_flat(
-            file, [dict(zip(headings, cells, strict=False)) for _, cells in lines], label_column
-        )
+    if label_studio.is_flat_task(names := [heading.lower().replace(" ", "_") for heading in headings]):
+        if short := next((line for line, cells in lines if len(cells) != len(names)), None):
+            raise BadInput(f"Line {short} of {file} does not have {len(names)} cells, as its headings do.")
+        rows = [dict(zip(names, cells, strict=True)) for _, cells in lines]
+        return label_studio.read_flat(file, rows, label_column and label_column.lower().replace(" ", "_"))
     words = list(map(_word, headings))
     known = HEADINGS | ({"label": (_word(label_column),)} if label_column else {})
     found = {key: [column for column, word in enumerate(words) if word in own] for key, own in known.items()}
@@ -88,6 +89,9 @@ def _one_hot(file: PurePath, headings: list[str], path_column: int, lines: Lines
     """Read a column of 0 and 1 for each class. One of the classes may well be called `label`."""
     classes = {column: name for column, name in enumerate(headings) if name and column != path_column}
     is_named = file.name == ONE_HOT_TABLE
+    if is_named and lines:  # a column of remarks is no class
+        marked = {column for _, cells in lines for column, cell in enumerate(cells) if cell in ("0", "1", "0.0", "1.0")}
+        classes = {column: name for column, name in classes.items() if column in marked}
     if not classes or not (is_named or (lines and len(classes) > 1)):
         return None
     entries = []

@@ -8,11 +8,14 @@ from nightschool.importers.folders import stored_split
 from nightschool.importers.options import Entry, Listing
 
 FORMAT, SCHEME = "Vertex AI's import file", "gs://"
+USES = ("", "training", "train", "validation", "test", "unassigned")
 BOX_CELLS = 8  # follow the label in a file for object detection
 
 
 def _entry(uri: str, labels: list[str], use: str | None) -> Entry:
-    return Entry((uri.removeprefix(SCHEME),), tuple(labels), {"split": stored_split(use)} if use else {})
+    return Entry(
+        (uri.partition("://")[2] or uri,), tuple(map(str.strip, labels)), {"split": stored_split(use)} if use else {}
+    )
 
 
 def _has_boxes(file: PurePath) -> BadInput:
@@ -23,11 +26,13 @@ def read_rows(file: PurePath, lines: list[tuple[int, list[str]]]) -> Listing | N
     """A row is `[ML_USE],GCS_FILE_PATH,[LABEL...]`, and there are no headings. Lines before the first are titles."""
     entries: list[Entry] = []
     for number, cells in lines:
-        at = next((column for column, cell in enumerate(cells[:2]) if cell.startswith(SCHEME)), None)
+        at = next((column for column, cell in enumerate(cells[:2]) if cell.lower().startswith(SCHEME)), None)
         if at is None and entries:
             raise BadInput(f"Line {number} of {file} has no {SCHEME} path in its first two cells.")
         if at is None:
             continue
+        if at and cells[0].casefold() not in USES:
+            raise BadInput(f"Line {number} of {file} has {cells[0]!r} where training, validation or test belongs.")
         labels = [cell for cell in cells[at + 1 :] if cell]
         if (
             len(cells) - at > BOX_CELLS
