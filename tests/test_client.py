@@ -142,6 +142,7 @@ def use_everything(client):
     assert shape.stats().predictions == 1
     assert shape.insight().examined > 0
 
+    assert shape.readiness().can_sleep
     assert client.cancel_night(shape.sleep(wait=False, **QUICK).id).classifier == shape.name
     client.wait_for_night(next(shape.nights()).id)
     night = shape.sleep(**QUICK)

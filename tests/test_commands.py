@@ -186,8 +186,8 @@ def test_testing_thresholds_and_export_of_test_samples(run, server, tmp_path):
     assert run("configure", name, "--json")["strictness"] == found["strictness"] != 0.5
 
     run("export", name, tmp_path / "out")
-    assert run("teach", copy, tmp_path / "out", "--json")["taught"] == 24
-    run("teach", copy, tmp_path / "out/nightschool.csv")
+    assert run("teach", copy, tmp_path / "out", "--json")["taught"] == 24 + 45
+    assert run("teach", copy, tmp_path / "out/nightschool.csv", "--json")["known"] == 24 + 45
     assert run("evaluate", copy, "--json")["count"] == 45
 
 

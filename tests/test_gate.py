@@ -7,9 +7,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from app.operations.readiness import held_out_share, is_enough_to_judge, photos_to_add
 from tests.test_learning import clusters
 from worker.night.gate import Exam, judge
-from worker.night.readiness import held_out_share, is_enough_to_judge, photos_to_add
 from worker.night.roles import assign_roles
 from worker.night.selection import rank_samples
 

@@ -9,9 +9,10 @@ import pytest
 from app.encoding.encoder import unpack
 from app.errors import Conflict
 from app.operations.classifiers import Choices, change_classifier, create_classifier, summarise
+from app.operations.decisions import Decision, decide
 from app.operations.insight import insight
 from app.operations.nights import list_nights
-from app.operations.samples import Filter, delete_matching, get_image, relabel_each
+from app.operations.samples import Filter, delete_matching, get_image
 from app.operations.teach import teach
 from app.operations.versions import activate, list_versions
 from app.store.blobs import image_key
@@ -78,7 +79,7 @@ class User:
 
     def relabel(self):
         changes = {id: self.chance.choice(SHAPES) for id in self.some_ids()}
-        relabel_each(self.service.store, "shapes", changes)
+        decide(self.service.store, "shapes", [Decision(*change) for change in changes.items()], skip_changed=False)
         self.labels |= changes
 
     def delete(self):
@@ -142,7 +143,7 @@ def test_a_sample_past_the_budget_is_examined_learnt_from_and_can_be_corrected(s
     taught, patched = left_out[:2]
     teach_in(service, [pictures[taught]])
     assert nearest_ids(service, [pictures[taught]]) == [ids[taught]]
-    relabel_each(service.store, "shapes", {ids[patched]: pictures[patched].label})
+    decide(service.store, "shapes", [Decision(ids[patched], pictures[patched].label)], skip_changed=False)
     assert ids[patched] in {member.sample_id for member in served(service).members}
     assert summarise(service.store, "shapes").images_held == len(ids) * keep_images
 

@@ -3,8 +3,9 @@
 from datetime import datetime
 
 from fastapi import APIRouter
+from pydantic import Field
 
-from app.api.dependencies import Reply, TheCaller, ThePaging, TheService, needs
+from app.api.dependencies import ExpectedCount, Reply, TheCaller, ThePaging, TheService, needs
 from app.operations import classifiers
 from app.operations.classifiers import Choices
 from app.operations.keys import Scope
@@ -23,6 +24,8 @@ class Classifier(Reply):
     name: str
     backbone: str
     version: int
+    last_version: int = Field(description="The newest that a night has made, whatever became of it.")
+    waiting_version: int | None = Field(description="The newest that beat the active one, and awaits approval.")
     sample_count: int
     test_count: int
     label_count: int
@@ -67,5 +70,5 @@ def change_classifier(name: str, body: Choices, service: TheService) -> Classifi
 
 
 @router.delete("/{name}", status_code=204, dependencies=needs(Scope.ADMIN))
-def delete_classifier(name: str, service: TheService) -> None:
-    classifiers.delete_classifier(service.store, name)
+def delete_classifier(name: str, service: TheService, expected_count: ExpectedCount = None) -> None:
+    classifiers.delete_classifier(service.store, name, expected_count=expected_count)

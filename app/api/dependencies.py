@@ -36,6 +36,9 @@ async def _paging(cursor: str | None = None, limit: Annotated[int, Query(ge=1, l
 
 TheService = Annotated[Service, Depends(_service)]
 TheCaller = Annotated[Caller, Depends(_caller)]
+ExpectedCount = Annotated[
+    int | None, Query(ge=0, description="If it would concern another number of samples, do nothing and answer 409.")
+]
 ThePaging = Annotated[Paging, Depends(_paging)]
 
 

@@ -19,7 +19,12 @@ from app.service import Service
 
 PUBLIC_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
 PUBLIC_FOLDERS = (f"{docs.ASSETS}/", f"{ASSETS}/")
-IMAGE_ROUTES = {"samples": "teach", "predict": "predict"}  # a path's last part, and its kind for admission
+IMAGE_ROUTES = {
+    "samples": "teach",
+    "source": "teach",
+    "predict": "predict",
+    "preview": "predict",
+}  # a path's last part, and its kind for admission
 OTHER_BODY_MEGABYTES = 1
 RECHECK_SECONDS = 0.05  # a quicker body is spared the second look at its key
 

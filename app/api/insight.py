@@ -7,7 +7,7 @@ from pydantic import Field
 
 from app.api.dependencies import Body, ThePaging, TheService, needs
 from app.api.samples import Count
-from app.operations import samples
+from app.operations import decisions
 from app.operations.insight import Insight, insight
 from app.operations.keys import Scope
 from app.operations.review import Queue, review_queue
@@ -18,11 +18,25 @@ router = APIRouter(prefix="/v1/classifiers/{name}", tags=["insight"], dependenci
 
 class Decision(Body):
     sample_id: str
-    label: str
+    label: str | None = Field(description="With null, the label is taken away.")
+    expected_label: str | None = Field(None, description="If it is given, the sample must have it. With null, none.")
+    keep: bool | None = Field(None, description="With true, it is no suspect while it has this label.")
+
+    def cleaned(self, most_characters: int) -> decisions.Decision:
+        given = self.model_dump(exclude_unset=True)
+        for name in ("label", "expected_label"):
+            if given.get(name) is not None:
+                given[name] = clean_label(given[name], most_characters)
+        return decisions.Decision(**given)
 
 
 class Decisions(Body):
     samples: list[Decision] = Field(max_length=1000)
+    skip_changed: bool = Field(False, description="Pass over those that were deleted, or lack their expected label.")
+
+
+class Decided(Count):
+    skipped: list[str] = Field(default=[], description="With `skip_changed`, their ids.")
 
 
 @router.get("/insight")
@@ -35,7 +49,8 @@ def get_review_queue(name: str, service: TheService, paging: ThePaging) -> Queue
     return review_queue(service, name, paging)
 
 
-@router.post("/review")
-def label_samples(name: str, body: Decisions, service: TheService) -> Count:
-    labels = {item.sample_id: clean_label(item.label, service.settings.max_label_characters) for item in body.samples}
-    return Count(count=samples.relabel_each(service.store, name, labels))
+@router.post("/review", response_model_exclude_unset=True)
+def label_samples(name: str, body: Decisions, service: TheService) -> Decided:
+    cleaned = [decision.cleaned(service.settings.max_label_characters) for decision in body.samples]
+    count, skipped = decisions.decide(service.store, name, cleaned, skip_changed=body.skip_changed)
+    return Decided(count=count, skipped=skipped) if body.skip_changed else Decided(count=count)

@@ -1,9 +1,11 @@
 """Routes for labels."""
 
-from fastapi import APIRouter
+from typing import Annotated
+
+from fastapi import APIRouter, Query
 from pydantic import Field
 
-from app.api.dependencies import Body, Reply, ThePaging, TheService, needs
+from app.api.dependencies import Body, ExpectedCount, Reply, ThePaging, TheService, needs
 from app.operations import labels
 from app.operations.classifiers import Strictness
 from app.operations.keys import Scope
@@ -34,13 +36,22 @@ def list_labels(name: str, service: TheService, paging: ThePaging) -> Page[Label
 
 
 @router.patch("/{id}")
-def change_label(name: str, id: str, body: LabelChanges, service: TheService) -> Label:
+def change_label(
+    name: str,
+    id: str,
+    body: LabelChanges,
+    service: TheService,
+    merge: Annotated[bool, Query(description="With false, the name of another label is a 409.")] = True,
+    expected_count: ExpectedCount = None,
+) -> Label:
     changes = body.model_dump(exclude_unset=True)
     if "name" in changes:
         changes["name"] = clean_label(body.name, service.settings.max_label_characters)
-    return Label.model_validate(labels.change_label(service.store, name, id, changes))
+    return Label.model_validate(
+        labels.change_label(service.store, name, id, changes, may_merge=merge, expected_count=expected_count)
+    )
 
 
 @router.delete("/{id}", status_code=204)
-def delete_label(name: str, id: str, service: TheService) -> None:
-    labels.delete_label(service.store, name, id)
+def delete_label(name: str, id: str, service: TheService, expected_count: ExpectedCount = None) -> None:
+    labels.delete_label(service.store, name, id, expected_count=expected_count)

@@ -11,6 +11,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
 from app.api import (
+    browsers,
     classifiers,
     custom_vision,
     docs,
@@ -65,8 +66,8 @@ def create_api(service: Service, admin_key: str) -> ASGIApp:
     admin_resources = (nights, schedules, versions, evaluations, keys, webhooks)
     for router in (keys.own_router, *(resource.router for resource in (*resources, *admin_resources))):
         api.include_router(router, dependencies=[Depends(refuse_unknown_parameters)])
-    api.include_router(metrics.router)
-    api.include_router(docs.router)
+    for router in (metrics.router, docs.router, browsers.router):
+        api.include_router(router)
     custom_vision.install(api)
 
     @api.get("/healthz", tags=["health"])

@@ -1,14 +1,15 @@
 """Routes for nights."""
 
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 
 from app.api.dependencies import Reply, TheCaller, ThePaging, TheService, needs
 from app.operations import classifiers, nights
 from app.operations.keys import Scope
 from app.operations.nights import NightRequest
+from app.operations.outlook import Outlook, outlook
 from app.service import Service
 from app.store.queries import Page
 from app.store.tables import NightState, Row
@@ -46,9 +47,19 @@ def start_night(name: str, service: TheService, body: NightRequest | None = None
 
 
 @router.get("/classifiers/{name}/nights")
-def list_nights(name: str, service: TheService, paging: ThePaging) -> Page[Night]:
-    page, classifier = nights.list_nights(service.store, name, paging)
+def list_nights(
+    name: str,
+    service: TheService,
+    paging: ThePaging,
+    skipped: Annotated[bool, Query(description="With false, those are left out.")] = True,
+) -> Page[Night]:
+    page, classifier = nights.list_nights(service.store, name, paging, with_skipped=skipped)
     return page.map(lambda night: _reply(service, night, classifier))
+
+
+@router.get("/classifiers/{name}/readiness")
+def get_readiness(name: str, service: TheService) -> Outlook:
+    return outlook(service.store, name)
 
 
 @router.get("/nights/{id}")

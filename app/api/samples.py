@@ -1,6 +1,6 @@
 """Routes for samples."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from app.api.bodies import OPENAPI_BODY, Submissions
-from app.api.dependencies import Body, Reply, TheCaller, ThePaging, TheService, needs
+from app.api.dependencies import Body, ExpectedCount, Reply, TheCaller, ThePaging, TheService, needs
 from app.api.filters import TheFilter
 from app.errors import BadInput
 from app.operations import samples
@@ -17,11 +17,12 @@ from app.operations.keys import Scope
 from app.operations.submissions import Split
 from app.operations.teach import OnConflict, Taught, teach
 from app.operations.text import clean_label
-from app.operations.views import thumbnail
+from app.operations.views import THUMBNAIL_SIZE, thumbnail
 from app.service import Service
 from app.store.queries import Page
 
 router = APIRouter(prefix="/v1/classifiers/{name}/samples", tags=["samples"])
+PictureSize = Annotated[int, Query(ge=16, le=2048, description="The pixels along its longer side.")]
 IMAGE_HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 
 
@@ -70,12 +71,22 @@ class SampleChanges(Body):
 
 @router.post("", status_code=201, dependencies=needs(Scope.TEACH), openapi_extra=OPENAPI_BODY)
 def add_samples(
-    name: str, submissions: Submissions, service: TheService, caller: TheCaller, on_conflict: OnConflict = "error"
+    name: str,
+    submissions: Submissions,
+    service: TheService,
+    caller: TheCaller,
+    on_conflict: OnConflict = "error",
+    label_id: Annotated[
+        str | None, Query(description="In place of `label`: this label, however it is renamed.")
+    ] = None,
+    create: Annotated[bool, Query(description="With false, a classifier that does not exist is a 404.")] = True,
 ) -> TaughtSamples:
     if on_conflict == "relabel":
         caller.require(Scope.CURATE)
-    may_create = caller.has(Scope.ADMIN)
-    return TaughtSamples(samples=teach(service, name, submissions, on_conflict=on_conflict, may_create=may_create))
+    may_create = create and label_id is None and caller.has(Scope.ADMIN)
+    return TaughtSamples(
+        samples=teach(service, name, submissions, on_conflict=on_conflict, may_create=may_create, label_id=label_id)
+    )
 
 
 @router.get("", dependencies=needs(Scope.CURATE))
@@ -84,7 +95,10 @@ def list_samples(name: str, service: TheService, which: TheFilter, paging: ThePa
 
 
 @router.patch("", dependencies=needs(Scope.CURATE))
-def change_samples(name: str, body: SampleChanges, service: TheService, which: TheFilter) -> Count:
+def change_samples(
+    name: str, body: SampleChanges, service: TheService, which: TheFilter, expected_count: ExpectedCount = None
+) -> Count:
+    which = replace(which, expected_count=expected_count)
     return Count(count=samples.change_matching(service.store, name, which, body.given(service)))
 
 
@@ -95,7 +109,9 @@ def delete_samples(
     caller: TheCaller,
     which: TheFilter,
     forget: Annotated[bool, Query(description="Also remove them from the weights, by a rebuild.")] = False,
+    expected_count: ExpectedCount = None,
 ) -> Deleted:
+    which = replace(which, expected_count=expected_count)
     if not forget:
         return Deleted(count=samples.delete_matching(service.store, name, which))
     caller.require(Scope.ADMIN)
@@ -114,8 +130,8 @@ def get_image(name: str, id: str, service: TheService) -> Response:
 
 
 @router.get("/{id}/thumbnail", dependencies=needs(Scope.CURATE), response_class=Response)
-def get_thumbnail(name: str, id: str, service: TheService) -> Response:
-    return Response(thumbnail(service, name, id), media_type="image/jpeg", headers=IMAGE_HEADERS)
+def get_thumbnail(name: str, id: str, service: TheService, size: PictureSize = THUMBNAIL_SIZE) -> Response:
+    return Response(thumbnail(service, name, id, size), media_type="image/jpeg", headers=IMAGE_HEADERS)
 
 
 @router.patch("/{id}", dependencies=needs(Scope.CURATE))

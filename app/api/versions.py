@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import IntEnum
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Response
+from fastapi import APIRouter, Path, Query, Response
 
 from app.api.dependencies import Reply, ThePaging, TheService, needs
 from app.operations import versions, views
@@ -42,8 +42,17 @@ def list_versions(name: str, service: TheService, paging: ThePaging) -> Page[Ver
 
 
 @router.post("/{number}/activate")
-def activate_version(name: str, number: Number, service: TheService) -> Version:
-    return Version.model_validate(versions.activate(service, name, number))
+def activate_version(
+    name: str,
+    number: Number,
+    service: TheService,
+    expected_active: Annotated[
+        int | None, Query(description="If another is active, do nothing and answer 409.")
+    ] = None,
+    cancel_night: Annotated[bool, Query(description="With false, a running night is a 409.")] = True,
+) -> Version:
+    activated = versions.activate(service, name, number, expected_active=expected_active, may_cancel=cancel_night)
+    return Version.model_validate(activated)
 
 
 @router.delete("/{number}", status_code=204)

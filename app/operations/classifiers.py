@@ -10,6 +10,7 @@ from app.encoding.bases import ensure_base, holding_base
 from app.encoding.decoding.crop import WHOLE, Crop
 from app.encoding.reading import Reading
 from app.errors import BadInput, Conflict
+from app.operations.expectations import expect_count
 from app.operations.nights import NightRequest, open_night, queue_night
 from app.operations.schedules import write_schedule
 from app.operations.text import clean_label
@@ -119,8 +120,15 @@ def _summaries() -> sa.Select[*tuple[object, ...]]:
         )
 
     active = sa.and_(versions.c.classifier_id == classifiers.c.id, versions.c.number == classifiers.c.active_version)
+    # A candidate was only compared with the version that its night began from.
+    waiting = sa.select(sa.func.max(nights.c.version)).where(
+        nights.c.classifier_id == classifiers.c.id,
+        nights.c.state == NightState.AWAITING_APPROVAL,
+        nights.c.report["from_version"].as_integer() == classifiers.c.active_version,
+    )
     return sa.select(
         classifiers,
+        waiting.scalar_subquery().label("waiting_version"),
         versions.c.backbone,
         versions.c.crop,
         count(samples.c.id).label("sample_count"),
@@ -191,9 +199,11 @@ def start_night(store: Store, name: str, request: NightRequest) -> tuple[Row, Ro
         return queue_night(connection, reread_classifier(connection, classifier.id), request), classifier
 
 
-def delete_classifier(store: Store, name: str) -> None:
+def delete_classifier(store: Store, name: str, *, expected_count: int | None = None) -> None:
     with store.write() as connection:
         classifier = get_classifier(connection, name)
+        counting = sa.select(sa.func.count()).where(samples.c.classifier_id == classifier.id)
+        expect_count(expected_count, connection.execute(counting).scalar_one())
         connection.execute(classifiers.delete().where(classifiers.c.id == classifier.id))
         _withdraw_name(connection, name)
         scrub_later(connection, classifiers, labels, samples, aliases, nights, keys, webhooks)

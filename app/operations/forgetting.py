@@ -9,7 +9,8 @@ from app.operations.nights import NightRequest, count_erased, open_night, queue_
 from app.operations.samples import Filter, delete_samples
 from app.service import Service
 from app.store.endings import delete_versions, end_nights
-from app.store.queries import active_version, get_classifier
+from app.store.queries import active_version, get_classifier, scrub_later
+from app.store.reports import drop_mistakes
 from app.store.tables import NightState, Row, nights, now, predictions, samples, versions
 
 
@@ -40,6 +41,8 @@ def forget_matching(service: Service, name: str, which: Filter) -> Forgetting:
                 f"Nothing was deleted. Forgetting takes a rebuild, which would lose {erased} other samples of {name!r} "
                 "whose images were erased. Delete those too, or teach a new classifier."
             )
+        drop_mistakes(connection, classifier.id)
+        scrub_later(connection, nights)
         night_id = _replace_versions(connection, classifier, active)
     service.store.purge()
     service.store.trim_cache()

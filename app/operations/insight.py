@@ -98,6 +98,8 @@ def insight(service: Service, name: str, *, suspect_count: int) -> Insight:
     with service.store.read() as connection:
         classifier = get_classifier(connection, name)
         labels = connection.execute(counted(classifier).where(~label_rows.c.archived).order_by("name")).all()
+        is_kept = samples.c.classifier_id == classifier.id, samples.c.kept_label_id == samples.c.label_id
+        kept = set(connection.scalars(sa.select(samples.c.id).where(*is_kept)))
     served = service.registry.get(classifier)
     taught = served.taught(classifier)
     members = _examined(service.store, served, taught)
@@ -123,7 +125,10 @@ def insight(service: Service, name: str, *, suspect_count: int) -> Insight:
     by_spelling = defaultdict(list)
     for label in sorted(labels, key=lambda label: -label.sample_count):
         by_spelling[label.name.casefold()].append(label)
-    suspects = sorted((trial for trial in trials if trial.lead > 0), key=lambda trial: -trial.lead)
+    suspects = sorted(
+        (trial for trial in trials if trial.lead > 0 and trial.outcome.sample_id not in kept),
+        key=lambda trial: -trial.lead,
+    )
     return Insight(
         version=served.version.number,
         accuracy=round(overall.share, 4) if overall.worth else None,

@@ -4,7 +4,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from app.errors import NotFound
+from app.errors import Conflict, NotFound
+from app.operations.expectations import expect_count
 from app.operations.samples import delete_samples
 from app.store.database import Store
 from app.store.queries import Page, Paging, drop_empty_labels, get_classifier, next_change, read_page, scrub_later
@@ -32,13 +33,26 @@ def list_labels(store: Store, name: str, paging: Paging) -> Page[Row]:
         return read_page(connection, counted(get_classifier(connection, name)), paging)
 
 
-def change_label(store: Store, name: str, label_id: str, changes: dict[str, Any]) -> Row:
+def change_label(
+    store: Store,
+    name: str,
+    label_id: str,
+    changes: dict[str, Any],
+    *,
+    may_merge: bool = True,
+    expected_count: int | None = None,
+) -> Row:
     """Set `name`, `strictness` or `archived`, and return the label. A name that another has merges into that."""
     with store.write() as connection:
         classifier = get_classifier(connection, name)
         label = _label(connection, classifier, label_id)
         new_name = changes.get("name", label.name)
         target = connection.execute(counted(classifier).where(labels.c.name == new_name)).first() or label
+        expect_count(expected_count, label.sample_count)
+        if target.id != label.id and not may_merge:
+            raise Conflict(
+                f"Nothing was done: there is a label {new_name!r} already.", sample_count=target.sample_count
+            )
         connection.execute(labels.update().where(labels.c.id == target.id).values(changes | {"name": new_name}))
         if target.id != label.id:
             connection.execute(samples.update().where(samples.c.label_id == label.id).values(label_id=target.id))
@@ -57,11 +71,12 @@ def change_label(store: Store, name: str, label_id: str, changes: dict[str, Any]
         return _label(connection, classifier, target.id)
 
 
-def delete_label(store: Store, name: str, label_id: str) -> None:
+def delete_label(store: Store, name: str, label_id: str, *, expected_count: int | None = None) -> None:
     """Delete the label with its samples."""
     with store.write() as connection:
         classifier = get_classifier(connection, name)
         label = _label(connection, classifier, label_id)
+        expect_count(expected_count, label.sample_count)
         connection.execute(labels.update().where(labels.c.id == label.id).values(is_expected=False))
         delete_samples(connection, classifier, samples.c.label_id == label.id)
         drop_empty_labels(connection, classifier.id)

@@ -113,10 +113,14 @@ def get_night(store: Store, night_id: str) -> tuple[dict[str, Any], Row]:
         return fields, reread_classifier(connection, night.classifier_id)
 
 
-def list_nights(store: Store, name: str, paging: Paging) -> tuple[Page[dict[str, Any]], Row]:
+def list_nights(
+    store: Store, name: str, paging: Paging, *, with_skipped: bool = True
+) -> tuple[Page[dict[str, Any]], Row]:
     with store.read() as connection:
         classifier = get_classifier(connection, name)
         query = nights.select().where(nights.c.classifier_id == classifier.id)
+        if not with_skipped:
+            query = query.where(nights.c.state != NightState.SKIPPED)
         page = read_page(connection, query, paging, newest_first=True)
         return Page(with_label_names(connection, classifier.id, page.items), page.next), classifier
 

@@ -10,6 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from app.errors import BadInput, Conflict, NotFound
+from app.operations.expectations import expect_count
 from app.operations.submissions import Split
 from app.store.budget import refill
 from app.store.database import Store
@@ -47,6 +48,7 @@ class Filter:
     metadata: dict[str, Any] | None = None
     before: datetime | None = None
     after: datetime | None = None
+    expected_count: int | None = None  # a change is refused if another number of samples match
 
     def conditions(self, connection: sa.Connection, classifier: Row) -> list[sa.ColumnElement[bool]]:
         named = sa.select(labels.c.id).where(labels.c.classifier_id == classifier.id, labels.c.name == self.label)
@@ -71,6 +73,9 @@ class Filter:
     def required(self, connection: sa.Connection, classifier: Row) -> sa.ColumnElement[bool]:
         if not (conditions := self.conditions(connection, classifier)):
             raise BadInput("Say which samples, by id, label, labelled, split, external_id, metadata, before or after.")
+        if self.expected_count is not None:
+            matching = sa.select(sa.func.count()).where(samples.c.classifier_id == classifier.id, *conditions)
+            expect_count(self.expected_count, connection.execute(matching).scalar_one())
         return sa.and_(*conditions)
 
 
@@ -92,7 +97,7 @@ def list_samples(store: Store, name: str, which: Filter, paging: Paging) -> Page
         return Page(_with_aliases(connection, page.items), page.next)
 
 
-def _sample(connection: sa.Connection, classifier: Row, sample_id: str) -> Row:
+def sample_row(connection: sa.Connection, classifier: Row, sample_id: str) -> Row:
     if (
         sample := connection.execute(samples_with_labels(classifier.id).where(samples.c.id == sample_id)).first()
     ) is None:
@@ -102,13 +107,13 @@ def _sample(connection: sa.Connection, classifier: Row, sample_id: str) -> Row:
 
 def get_sample(store: Store, name: str, sample_id: str) -> dict[str, Any]:
     with store.read() as connection:
-        return _with_aliases(connection, [_sample(connection, get_classifier(connection, name), sample_id)])[0]
+        return _with_aliases(connection, [sample_row(connection, get_classifier(connection, name), sample_id)])[0]
 
 
 def get_image(store: Store, name: str, sample_id: str) -> tuple[bytes, str]:
     """Return the original bytes and their media type."""
     with store.read() as connection:
-        sample = _sample(connection, get_classifier(connection, name), sample_id)
+        sample = sample_row(connection, get_classifier(connection, name), sample_id)
     if not sample.has_image:
         raise NotFound(f"The image of sample {sample_id} was erased. Set keep_images to keep later ones.")
     if (data := store.blobs.read_image(sample.classifier_id, sample.id)) is None:
@@ -144,19 +149,6 @@ def relabel(connection: sa.Connection, classifier: Row, which: sa.ColumnElement[
         connection.execute(samples.update().where(*touched).values(values))
         refill(connection, version, Counter(filter(None, former_labels)))
     return len(former_labels)
-
-
-def relabel_each(store: Store, name: str, new_labels: Mapping[str, str | None]) -> int:
-    """Give each sample id its label: all of them, or none."""
-    with store.write() as connection:
-        classifier, ids_by_label = get_classifier(connection, name), defaultdict(list)
-        for sample_id, label in new_labels.items():
-            ids_by_label[label].append(_sample(connection, classifier, sample_id).id)
-        count = sum(
-            relabel(connection, classifier, samples.c.id.in_(ids), label) for label, ids in ids_by_label.items()
-        )
-        drop_empty_labels(connection, classifier.id)
-    return count
 
 
 def refuse_tests_without_images(classifier: Row, *, erased_id: str | None) -> None:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import sqlalchemy as sa
@@ -33,7 +33,7 @@ from app.store.queries import (
     reread_classifier,
     samples_with_labels,
 )
-from app.store.tables import Row, new_id, samples, templates
+from app.store.tables import Row, labels, new_id, samples, templates
 
 OnConflict = Literal["error", "relabel", "skip"]
 
@@ -44,11 +44,24 @@ class Taught:
     label: str | None
     split: Split
     duplicate: bool
+    is_new: bool  # the image was not stored before, even without a label
+    label_id: str | None
 
 
 def teach(
-    service: Service, name: str, submissions: Sequence[Submission], *, on_conflict: OnConflict, may_create: bool
+    service: Service,
+    name: str,
+    submissions: Sequence[Submission],
+    *,
+    on_conflict: OnConflict,
+    may_create: bool,
+    label_id: str | None = None,
 ) -> list[Taught]:
+    if label_id is not None:
+        if any(submission.label is not None for submission in submissions):
+            raise BadInput("Send either `label` or `label_id`.")
+        with service.store.read() as connection:
+            submissions = _with_label(connection, get_classifier(connection, name).id, label_id, submissions)
     if nameless := [own.upload.name for own in submissions if own.split == "test" and own.label is None]:
         raise BadInput(f"{nameless[0]} is a test sample, so it needs a label.")
     with service.store.read() as connection:
@@ -67,7 +80,18 @@ def teach(
     def encode(rows: list[int]) -> Encoded:
         return served.encode([submissions[row].upload for row in rows], with_patches=normal in sent_labels)
 
-    return Intake(service, classifier.id, served.version.id, submissions, normal).store(on_conflict, encode)
+    return Intake(service, classifier.id, served.version.id, submissions, normal, label_id).store(on_conflict, encode)
+
+
+def _with_label(
+    connection: sa.Connection, classifier_id: str, label_id: str, submissions: Sequence[Submission]
+) -> list[Submission]:
+    query = sa.select(labels.c.name).where(labels.c.classifier_id == classifier_id, labels.c.id == label_id)
+    if (label := connection.scalar(query)) is None:
+        raise Conflict(
+            "Nothing was stored: the label has been deleted, or merged into another.", label_id=label_id[:80]
+        )
+    return [replace(submission, label=label) for submission in submissions]
 
 
 @dataclass(frozen=True)
@@ -90,10 +114,11 @@ class Intake:
         version_id: str,
         submissions: Sequence[Submission],
         normal_label: str | None = None,
+        label_id: str | None = None,  # of every submission, whose name may change before they are stored
     ) -> None:
         self._store, self._hardware = service.store, service.hardware
         self._classifier_id, self._version_id = classifier_id, version_id
-        self._submissions, self._normal_label = submissions, normal_label
+        self._submissions, self._normal_label, self._label_id = submissions, normal_label, label_id
         self._first_rows = {submission.content_hash: row for row, submission in reversed(list(enumerate(submissions)))}
         self._new_ids = {submission.content_hash: new_id() for submission in submissions}
         self._templates: dict[str, bytes] = {}
@@ -166,6 +191,8 @@ class Intake:
     def _plan(self, connection: sa.Connection, on_conflict: OnConflict) -> Plan:
         classifier = reread_classifier(connection, self._classifier_id)
         active = active_version(connection, classifier)
+        if self._label_id is not None:
+            self._submissions = _with_label(connection, classifier.id, self._label_id, self._submissions)
         query = samples_with_labels(self._classifier_id).add_columns(
             is_searched(active).label("is_searched"), (samples.c.has_image | has_template(active.id)).label("has_use")
         )
@@ -209,13 +236,16 @@ class Intake:
         ids = self._new_ids | {key: row.id for key, row in plan.stored.items()}
         if plan.changes:
             self._write_changes(connection, plan, ids, captured=captured)
-        taught = []
+        stored = sa.select(samples.c.id, samples.c.label_id).where(samples.c.id.in_(ids.values()))
+        taught, label_ids = [], {row.id: row.label_id for row in connection.execute(stored)}
         for index, (submission, is_duplicate) in enumerate(zip(self._submissions, plan.duplicates, strict=True)):
             key = submission.content_hash
-            if key in plan.stored or index != self._first_rows[key]:
+            if not (is_new := key not in plan.stored and index == self._first_rows[key]):
                 sent = {"external_id": submission.external_id, "metadata": submission.metadata}
                 describe_again(connection, ids[key], sent, replace=not is_duplicate)
-            taught.append(Taught(ids[key], plan.labels[key], plan.splits[key], is_duplicate))
+            taught.append(
+                Taught(ids[key], plan.labels[key], plan.splits[key], is_duplicate, is_new, label_ids[ids[key]])
+            )
         return taught
 
     def _write_changes(self, connection: sa.Connection, plan: Plan, ids: dict[str, str], *, captured: bool) -> None:

@@ -32,7 +32,9 @@ def list_versions(store: Store, name: str, paging: Paging) -> Page[dict[str, Any
         return Page(with_label_names(connection, classifier.id, page.items), page.next)
 
 
-def activate(service: Service, name: str, number: int) -> dict[str, Any]:
+def activate(
+    service: Service, name: str, number: int, *, expected_active: int | None = None, may_cancel: bool = True
+) -> dict[str, Any]:
     """Return once the version serves. It is loaded first, so one that cannot serve never becomes the active one."""
     store, registry = service.store, service.registry
     with store.read() as connection:
@@ -46,9 +48,13 @@ def activate(service: Service, name: str, number: int) -> dict[str, Any]:
             refuse_missing_images(store, not_found)
         with store.write() as connection:
             classifier = reread_classifier(connection, classifier.id)
+            if expected_active not in (None, classifier.active_version):
+                raise Conflict(f"Nothing was done: version {classifier.active_version} has been put in use meanwhile.")
+            running = sa.and_(nights.c.classifier_id == classifier.id, nights.c.state == NightState.RUNNING)
+            if not may_cancel and (night_id := connection.scalar(sa.select(nights.c.id).where(running))):
+                raise Conflict("Nothing was done: that would cancel the night that is running.", night_id=night_id)
             if classifier.active_version != number:
                 switch_to(connection, classifier, get_version(connection, classifier, number))
-            running = sa.and_(nights.c.classifier_id == classifier.id, nights.c.state == NightState.RUNNING)
             end_nights(connection, running, NightState.CANCELLED, f"Version {number} was activated meanwhile.")
             waiting = sa.and_(nights.c.id == version.night_id, nights.c.state == NightState.AWAITING_APPROVAL)
             if connection.execute(nights.update().where(waiting).values(state=NightState.PROMOTED)).rowcount:

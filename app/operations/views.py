@@ -48,12 +48,16 @@ def _saved(pixels: Pixels, format: str) -> bytes:
     return buffer.getvalue()
 
 
-def thumbnail(service: Service, name: str, sample_id: str) -> bytes:
-    """Return a JPEG, which every browser shows. It is never stored, so erasing an image leaves none behind."""
-    upload = Upload(f"Sample {sample_id}", get_image(service.store, name, sample_id)[0])
-    return service.hardware.map(
-        lambda own: _saved(Reading(None).pixels(own, THUMBNAIL_SIZE, keep_shape=True), "JPEG"), [upload]
-    )[0]
+def picture(service: Service, upload: Upload, size: int) -> bytes:
+    """Return an upright and uncropped JPEG, which every browser shows."""
+    return service.hardware.map(lambda own: _saved(Reading(None).pixels(own, size, keep_shape=True), "JPEG"), [upload])[
+        0
+    ]
+
+
+def thumbnail(service: Service, name: str, sample_id: str, size: int) -> bytes:
+    """It is never stored, so erasing an image leaves none behind."""
+    return picture(service, Upload(f"Sample {sample_id}", get_image(service.store, name, sample_id)[0]), size)
 
 
 def _spread(store: Store, name: str, number: int, *, label_count: int, count: int) -> tuple[Row, list[Row], Tensor]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from app.store.tables import Row, labels
+from app.store.tables import Row, labels, nights
 
 DELETED_LABEL = "(deleted)"
 MENTION = re.compile(r"<label ([0-9a-f]+)>")
@@ -37,6 +37,14 @@ def with_label_names(connection: sa.Connection, classifier_id: str, rows: Sequen
     for fields in found:
         fields["reason"] = fields["reason"] and spell_out(fields["reason"], names)
         gate = (fields["report"] or {}).get("gate") or {}
-        for entry in (*gate.get("labels", []), *gate.get("confusions", [])):
+        for entry in (*gate.get("labels", []), *gate.get("confusions", []), *gate.get("mistakes", [])):
             entry |= {field: names[entry[field]] for field in ("label", "answered") if field in entry}
     return found
+
+
+def drop_mistakes(connection: sa.Connection, classifier_id: str) -> None:
+    """They are the only part of a report that names samples."""
+    query = sa.select(nights.c.id, nights.c.report).where(nights.c.classifier_id == classifier_id)
+    for night in connection.execute(query).all():
+        if ((night.report or {}).get("gate") or {}).pop("mistakes", None):
+            connection.execute(nights.update().where(nights.c.id == night.id).values(report=night.report))

@@ -141,6 +141,7 @@ samples = sa.Table(
     sa.Column("group_number", sa.BigInteger),  # set with `held_out` by the first night that reads it, for life
     sa.Column("held_out", sa.Boolean),
     _created_at(),
+    sa.Column("kept_label_id", sa.Text),  # while it has this label, which a reviewer confirmed, it is no suspect
     sa.UniqueConstraint("classifier_id", "content_hash"),
     sa.Index(None, "classifier_id", "id"),
     sa.Index(None, "classifier_id", "change"),

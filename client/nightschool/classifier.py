@@ -186,6 +186,10 @@ class Classifier:
         night = self._connection.call("POST", f"{self._admin_path}/nights", json=request)
         return replies.Night.of(self._connection.wait_for_night(night["id"]) if wait else night)
 
+    def readiness(self) -> replies.Readiness:
+        """Tell whether a night would train now, and if not, what to add."""
+        return replies.Readiness.of(self._get(f"{self._admin_path}/readiness"))
+
     def nights(self) -> Iterator[replies.Night]:
         return map(replies.Night.of, self._connection.items(f"{self._admin_path}/nights"))
 

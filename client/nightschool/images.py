@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Protocol
 
 from nightschool.errors import BadInput
+from nightschool.importers.options import Box
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -35,6 +36,7 @@ class Item:
     open: Opener
     label: str | None = None
     fields: dict[str, Any] = field(default_factory=dict)  # external_id, metadata and split
+    part_of: tuple[str, Box] | None = None  # the file that it is cut from
 
 
 def opener_of(path: Path) -> Opener:

@@ -45,6 +45,8 @@ class Taught(Record):
     label: str | None
     split: str
     duplicate: bool
+    is_new: bool = field(repr=False)
+    label_id: str | None = field(repr=False)
 
 
 class Alias(Record):
@@ -91,6 +93,8 @@ class Summary(Record):
     backbone: str
     strictness: float
     normal_label: str | None
+    last_version: int = field(repr=False)
+    waiting_version: int | None = field(repr=False)
     images_held: int = field(repr=False)
     keep_images: bool = field(repr=False)
     input_size: int | None = field(repr=False)
@@ -214,6 +218,11 @@ class Night(Record):
     created_at: datetime = field(repr=False)
     started_at: datetime | None = field(repr=False)
     finished_at: datetime | None = field(repr=False)
+
+
+class Readiness(Record):
+    can_sleep: bool
+    reason: str | None
 
 
 class Schedule(Record):

@@ -12,11 +12,11 @@ from app.learning.evidence.groups import RELATED_FRACTION, find_groups
 from app.learning.matching.adapter import Variation
 from app.learning.matching.scores import score
 from app.learning.rows import rows_by_label
+from app.operations.readiness import FEWEST_TO_SPARE_ONE, is_enough_to_judge, require_labels
 from worker.methods.contract import Candidate
 from worker.night.gate import Exam, Verdict, judge
 from worker.night.images import NightImages
 from worker.night.plan import Start
-from worker.night.readiness import FEWEST_TO_SPARE_ONE, is_enough_to_judge, require_labels
 from worker.night.snapshot import Snapshot
 
 FOLDS = 5  # each leaves out what the gate would hold out
@@ -59,7 +59,7 @@ def examine(start: Start, snapshot: Snapshot, active: Contender, new: Contender,
         before[stand_ins.rows], after[stand_ins.rows] = stand_ins.active.half(), stand_ins.candidate.half()
     k = start.classifier.settings["k"]
     verdict = judge(
-        _exam(snapshot, asked),
+        _exam(snapshot, asked.nonzero()[:, 0]),
         _scores(snapshot, active, snapshot.fresh, before[asked], k),
         _scores(snapshot, new, torch.zeros_like(snapshot.fresh), after[asked], k),
         rebuild=start.request.is_rebuild,
@@ -100,7 +100,13 @@ def examine_in_folds(
 def _exam(snapshot: Snapshot, asked: Tensor) -> Exam:
     labels = snapshot.labels[asked]
     is_old = torch.isin(labels, snapshot.labels[~snapshot.fresh])
-    return Exam(labels=labels, groups=snapshot.groups[asked], old=is_old, label_ids=snapshot.label_ids)
+    return Exam(
+        labels=labels,
+        groups=snapshot.groups[asked],
+        old=is_old,
+        label_ids=snapshot.label_ids,
+        sample_ids=snapshot.ids_of(asked),
+    )
 
 
 def day_of(snapshot: Snapshot, version: Contender, *, fresh: Tensor) -> Day:

@@ -4,6 +4,7 @@ One paired test decides, and one veto guards against forgetting. `tests/test_gat
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ LEAST_GAIN = 1e-5  # less is rounding, however alike it is in every group
 VETO_Z = -1.645  # one-sided 5%: below this, the loss on old labels is unlikely to be chance
 VETO_GROUPS = 3  # one label is forgotten if it loses half of its groups, and at least this many
 MOST_CONFUSIONS = 20
+MOST_MISTAKES = 24  # a screenful of pictures
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +37,7 @@ class Exam:
     groups: Tensor  # [rows]
     old: Tensor  # [rows], true where the active version's night knew the label
     label_ids: list[str]  # by column
+    sample_ids: Sequence[str] = ()  # by row
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,7 @@ def judge(exam: Exam, active_scores: Tensor, candidate_scores: Tensor, *, rebuil
         "brier": _compared(active.losses, candidate.losses, labels, active.losses - candidate.losses),
         "labels": _recalls(active, candidate, labels, exam.label_ids),
         "confusions": _confusions(exam, candidate_scores),
+        "mistakes": _mistakes(exam, candidate_scores),
     }
     return Verdict(passed, reason, findings)
 
@@ -116,9 +120,15 @@ def _compared(active: Tensor, candidate: Tensor, labels: Tensor, gains: Tensor) 
 
 
 def _recalls(active: Marks, candidate: Marks, labels: Tensor, label_ids: list[str]) -> list[dict[str, Any]]:
+    counts = labels.bincount().tolist()
     recalls = label_means(torch.stack([active.hits, candidate.hits], dim=1), labels, len(label_ids)).tolist()
     return [
-        {"label": label_ids[label], "active": round(recalls[label][0], 4), "candidate": round(recalls[label][1], 4)}
+        {
+            "label": label_ids[label],
+            "count": counts[label],
+            "active": round(recalls[label][0], 4),
+            "candidate": round(recalls[label][1], 4),
+        }
         for label in labels.unique().tolist()
     ]
 
@@ -130,3 +140,12 @@ def _confusions(exam: Exam, scores: Tensor) -> list[dict[str, Any]]:
         {"label": exam.label_ids[label], "answered": exam.label_ids[answer], "count": count}
         for (label, answer), count in counted
     ]
+
+
+def _mistakes(exam: Exam, scores: Tensor) -> list[dict[str, str]]:
+    answers = zip(exam.sample_ids, exam.labels.tolist(), scores.argmax(dim=1).tolist(), strict=False)
+    return [
+        {"sample_id": sample_id, "label": exam.label_ids[label], "answered": exam.label_ids[answer]}
+        for sample_id, label, answer in answers
+        if label != answer
+    ][:MOST_MISTAKES]

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from app.learning.rows import rows_by_label
-from worker.night.readiness import FEWEST_HELD_OUT, held_out_share
+from app.operations.readiness import FEWEST_HELD_OUT, held_out_share
 
 MOST_NEW_HELD_OUT = 40  # groups a label a night; a cap for life would hide every later kind of image from the gate
 

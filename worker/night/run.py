@@ -13,6 +13,7 @@ from app.encoding.reading import Reading
 from app.encoding.runtimes.hardware import Hardware
 from app.encoding.stored import encode_missing, refuse_missing_images
 from app.encoding.variations import read_variation
+from app.operations.readiness import Skipped
 from app.settings import Settings
 from app.store.database import Store
 from app.store.queries import lacks_template
@@ -23,7 +24,6 @@ from worker.night.examination import Contender, examine, examine_in_folds, requi
 from worker.night.images import NightImages
 from worker.night.plan import Start, plan_night, read_start
 from worker.night.publish import conclude, write_candidate, write_support
-from worker.night.readiness import Skipped
 from worker.night.report import report_of
 from worker.night.snapshot import Snapshot, store_roles, take_snapshot
 from worker.night.support import Encoding, carry_patches, encode_samples

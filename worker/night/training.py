@@ -5,13 +5,13 @@ import torch
 from app.errors import NightschoolError
 from app.learning.networks.pixels import RawPixels
 from app.learning.recipes import AnySwrlOptions
+from app.operations.readiness import FEWEST_INITIAL_IMAGES
 from worker.methods.contract import Candidate, Lessons, Past, Run
 from worker.methods.encoding import encode
 from worker.methods.sleep import sleep
 from worker.methods.swrl.consolidation import swrl
 from worker.night.images import NightImages
 from worker.night.plan import Plan, Start
-from worker.night.readiness import FEWEST_INITIAL_IMAGES
 from worker.night.snapshot import Snapshot
 
 KEY_DIGITS = 15  # of a sample's id, in hexadecimal: as many as fit in 63 bits

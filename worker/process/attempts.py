@@ -15,13 +15,14 @@ from datetime import timedelta
 
 from app.child import start_child
 from app.errors import NotFound, StoreUnavailable
+from app.operations.nights import NightRequest
+from app.operations.readiness import Skipped, check_counts
 from app.settings import Settings
 from app.store.database import Store
 from app.store.erasure import erase_old_images
 from app.store.schema import MARKER
 from app.store.tables import NightState
 from worker.night.attempt import NO_MEMORY, Attempt
-from worker.night.readiness import Skipped, check_counts
 from worker.process.housekeeping import prune_versions
 
 IDLE_SECONDS = 20
@@ -44,7 +45,7 @@ def see_through(store: Store, settings: Settings, night_id: str, run: Callable[[
         return
     classifier_id = attempt.night.classifier_id
     try:
-        check_counts(store, attempt.night)
+        check_counts(store, attempt.night.classifier_id, NightRequest.model_validate(attempt.night.request))
     except (Skipped, NotFound) as reason:  # the latter if the classifier was deleted just now
         attempt.give_up(NightState.SKIPPED, str(reason))
         attempt = None

@@ -5,11 +5,11 @@ import logging
 import torch
 
 from app.errors import NightschoolError, StoreUnavailable
+from app.operations.readiness import Skipped
 from app.settings import Settings
 from app.store.database import Store
 from app.store.tables import NightState
 from worker.night.attempt import NO_MEMORY, Attempt, Superseded
-from worker.night.readiness import Skipped
 from worker.night.run import run_night
 from worker.process.out_of_memory import is_out_of_memory
 

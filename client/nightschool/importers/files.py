@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from functools import cached_property, partial
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
+from typing import Self
 
 from nightschool.errors import BadInput
 from nightschool.images import Opener, opener_of
@@ -37,11 +38,15 @@ def _plain_name(name: str) -> str:
 
 
 class Files:
-    """A folder is walked only when that is needed. A zip stays open on the `stack`."""
+    """A folder is walked only when that is needed. With `zipped`, those are all the files, and no disk is read."""
 
-    def __init__(self, root: Path, stack: ExitStack, encoding: str) -> None:
-        self.root, self.is_zip = root, not root.is_dir()
-        self._zipped = dict(_unzip(root, stack, encoding)) if self.is_zip else {}
+    def __init__(self, root: Path, zipped: dict[PurePosixPath, Opener] | None = None) -> None:
+        self.root, self.is_zip, self._zipped = root, zipped is not None, zipped or {}
+
+    @classmethod
+    def open(cls, root: Path, stack: ExitStack, encoding: str) -> Self:
+        """A zip stays open on the `stack`."""
+        return cls(root, None if root.is_dir() else dict(_unzip(root, stack, encoding)))
 
     @cached_property
     def openers(self) -> dict[PurePosixPath, Opener]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from nightschool.errors import BadInput
-from nightschool.images import Item, opener_of
+from nightschool.images import Item, Opener, opener_of
 from nightschool.importers.files import LIST_SUFFIXES, Files, is_litter
 from nightschool.importers.folders import SPLIT_WORDS, Folders, split_named, stored_split
 from nightschool.importers.json_files import HUGGING_FACE, read_json
@@ -27,18 +27,28 @@ def find_items(paths: Sequence[Path], stack: ExitStack, options: Options) -> Fou
     found = Found()
     for path in paths:
         if path.is_dir() or path.suffix.lower() in ZIP_SUFFIXES:
-            _read_folder(Files(path, stack, options.encoding), options, found)
+            _read_folder(Files.open(path, stack, options.encoding), options, found)
         elif path.suffix.lower() in (*LIST_SUFFIXES, ".txt"):
-            _read_named_list(Files(path.parent, stack, options.encoding), PurePosixPath(path.name), options, found)
+            _read_named_list(Files(path.parent), PurePosixPath(path.name), options, found)
         elif not is_litter(PurePosixPath(path.name)):
             found.formats.append("files")
             found.items.append(Item(str(path), opener_of(path)))
+    return _finished(found, options, ", ".join(map(str, paths)))
+
+
+def find_among(files: dict[PurePosixPath, Opener], options: Options) -> Found:
+    """Read files that lie elsewhere, as if they were a zip. Only lists and labels' files are opened."""
+    _read_folder(Files(Path(), files), options, found := Found())
+    return _finished(found, options, "these files")
+
+
+def _finished(found: Found, options: Options, where: str) -> Found:
     nameless = {id(item) for item in found.items if item.label is None and item.fields.get("split") == "test"}
     if nameless and options.with_labels:
         found.notes.append(f"{len(nameless)} test images have no label, and are left out.")
         found.items = [item for item in found.items if id(item) not in nameless]
     if not found.items:
-        raise BadInput(" ".join([f"There is no image in {', '.join(map(str, paths))}.", *found.notes]))
+        raise BadInput(" ".join([f"There is no image in {where}.", *found.notes]))
     found.formats = list(dict.fromkeys(found.formats))
     return found
 
@@ -88,8 +98,7 @@ def _read_folder(files: Files, options: Options, found: Found) -> None:
     found.notes += [f"The labels are those of the folders. To use {files.root / path}, name it." for path in listings]
     if folders.has_splits and not any(labels.values()):
         found.notes.append(
-            f"The folders of {files.root} are splits, and hold no label folders. "
-            "If they are labels, give --label-from top."
+            "The folders are splits, and hold no label folders. If they are labels, give --label-from top."
         )
     if outside := len(files.images) - len(labels):
         found.notes.append(f"{outside} files lie outside the folders of the splits, and are left out.")

@@ -109,6 +109,6 @@ class Folders:
         parts = {part for path in self._files.openers if path.suffix == ".txt" for part in path.parent.parts}
         if "labels" in parts and any("images" in path.parent.parts for path in self._files.images):
             raise BadInput(
-                f"{self._files.root} has the folders `images` and `labels`, as YOLO's boxes do. "
-                "Export it as COCO JSON, or if `images` is a label, give --label-from top."
+                "The folders 'images' and 'labels' look like YOLO's boxes. Export them as COCO JSON. "
+                "If 'images' is a label, give --label-from top."
             )

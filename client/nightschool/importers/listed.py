@@ -89,4 +89,4 @@ def _cut_out(item: Item, box: Box) -> Item:
     from nightschool.importers.boxes import cut
 
     name = f"{item.name} at {box.left:g}, {box.top:g}"
-    return replace(item, name=name, open=partial(cut, item.open, box))
+    return replace(item, name=name, open=partial(cut, item.open, box), part_of=(item.name, box))

@@ -11,7 +11,7 @@ from app.operations.nights import NightRequest
 from app.store.database import Store
 from app.store.queries import active_version, reread_classifier
 from app.store.reports import mention
-from app.store.tables import Row, samples
+from app.store.tables import samples
 
 HELD_OUT_SHARE = 0.2
 FEWEST_TO_SPARE_ONE = 3  # groups of a label
@@ -32,13 +32,12 @@ def is_enough_to_judge(held_out: Mapping[str, int]) -> bool:
     return sum(held_out.values()) >= FEWEST_HELD_OUT and sum(map(bool, held_out.values())) >= 2
 
 
-def check_counts(store: Store, night: Row) -> None:
+def check_counts(store: Store, classifier_id: str, request: NightRequest) -> None:
     """Skip a night at once if it would lack samples even with no near-duplicates among them."""
-    request = NightRequest.model_validate(night.request)
     if request.is_rebuild:
         return
     with store.read() as connection:
-        active = active_version(connection, reread_classifier(connection, night.classifier_id))
+        active = active_version(connection, reread_classifier(connection, classifier_id))
         tally = sa.select(
             samples.c.label_id,
             sa.func.count().label("total"),
@@ -46,7 +45,7 @@ def check_counts(store: Store, night: Row) -> None:
             sa.func.count().filter(samples.c.has_image).label("images"),
         )
         rows = connection.execute(
-            tally.where(samples.c.classifier_id == night.classifier_id, ~samples.c.is_test).group_by(samples.c.label_id)
+            tally.where(samples.c.classifier_id == classifier_id, ~samples.c.is_test).group_by(samples.c.label_id)
         ).all()
     labelled = [row for row in rows if row.label_id is not None]
     if not active.copies_images:
