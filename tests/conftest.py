@@ -16,6 +16,7 @@ SHALLOW_BLOCKS = 3  # the fewest that leave SWRL a trunk and a top, with parts p
 # Tests run side by side, so a second thread would only wait for a core. torch reads this when it is imported.
 os.environ["OMP_NUM_THREADS"] = os.environ["NIGHTSCHOOL_THREADS"] = "1"
 
+pytest_plugins = ["tests.browsers"]
 pytest.register_assert_rewrite("tests.checks")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

@@ -1,77 +1,16 @@
-"""The console's main flows, in Chromium. A policy violation, a script error or a request elsewhere fails the test."""
+"""The console's main flows, in Chromium."""
 
-import base64
 import os
-import shutil
 import subprocess
 import sys
+import zipfile
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from benchmarks.server import Classifier
-from tests.checks import QUICK, summary
-from tests.pictures import SHAPES, shapes, tinted
-
-MARKUP = "<img src=x onerror=alert(1)>'\"&"
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-FAKE_WEBCAM = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
-GIVE = """([type, data]) => {
-    const transfer = new DataTransfer();
-    transfer.items.add(new File([Uint8Array.from(atob(data), (c) => c.charCodeAt(0))], "given.png"));
-    const Event = type === "paste" ? ClipboardEvent : DragEvent;
-    dispatchEvent(new Event(type, {clipboardData: transfer, dataTransfer: transfer}));
-}"""
-
-pytestmark = pytest.mark.skipif(not CHROMIUM and "CI" not in os.environ, reason="Chromium is not on the PATH")
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=FAKE_WEBCAM)
-
-
-@pytest.fixture
-def page(browser, server):
-    origin, faults = str(server.http.base_url), []
-    with browser.new_context(base_url=origin, permissions=["clipboard-read", "clipboard-write"]) as context:
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
-        page.on("console", lambda m: m.type == "error" and "Failed to load resource" not in m.text and faults.append(m))
-        page.on("request", lambda r: r.url.removeprefix("blob:").startswith(origin) or faults.append(r))
-        yield page
-        assert not page.locator("img[src=x]").count()
-        assert not context.cookies()
-    assert not faults
-
-
-def sign_in(page, server, address="/", key=None):
-    page.goto(address)
-    page.get_by_label("Key").fill(key or server.environment["NIGHTSCHOOL_ADMIN_KEY"])
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
-    expect(page.locator("main")).not_to_contain_text("Stay signed in")
-
-
-def click(within, name):
-    within.get_by_role("button", name=name, exact=True).click()
-
-
-def files(samples):
-    return [{"name": f"{n}.png", "mimeType": "image/png", "buffer": sample.image} for n, sample in enumerate(samples)]
-
-
-def give(page, how, sample):
-    page.evaluate(GIVE, [how, base64.b64encode(sample.image).decode()])
-
-
-def counts(classifier):
-    return {
-        own["name"]: own["sample_count"] for own in classifier.server.call("GET", f"{classifier.path}/labels")["items"]
-    }
+from tests.browsers import MARKUP, answer, click, counts, files, give, sign_in, until
+from tests.checks import QUICK, SMALL, summary
+from tests.pictures import SHAPES, drawing, saved, shapes, tinted
 
 
 def test_from_sign_in_to_a_right_answer_and_a_correction(page, server):
@@ -198,7 +137,7 @@ def test_a_night_its_report_approval_rollback_and_schedule(page, server):
     server.call("PATCH", taught.path, json={"promote": "manual"})
     sign_in(page, server, f"/#/c/{taught.name}/nights")
     click(page, "Sleep now")
-    click(page, "Cancel the night")
+    click(page, "Stop the night")
     click(page.get_by_role("dialog"), "Stop it")
     report = page.get_by_role("region", name="Report")
     expect(report).to_contain_text("The night was cancelled")
@@ -209,6 +148,9 @@ def test_a_night_its_report_approval_rollback_and_schedule(page, server):
     expect(page.locator(".plot circle")).to_have_count(2)
     click(report, "Approve version 1")
     click(report, "Roll back to version 0")
+    page.wait_for_timeout(300)
+    if page.get_by_role("dialog").count():  # if version 1 got more right
+        answer(page, "Go on")
     expect(page.get_by_text("Version 0 answers now.")).to_be_visible()
     assert [v["activated_at"] is not None for v in server.call("GET", f"/admin{taught.path}/versions")["items"]] == [
         True
@@ -216,10 +158,17 @@ def test_a_night_its_report_approval_rollback_and_schedule(page, server):
     expect(report.get_by_role("button", name="Use version 1")).to_be_visible()
 
     page.get_by_text("No schedule").click()
-    page.get_by_label("Cron").fill("15 1 * * *")
+    page.get_by_label("Time", exact=True).fill("22:30")
+    page.get_by_label("Time zone").fill("new york")
+    for day in ("Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"):
+        page.get_by_label(day).uncheck()
     click(page, "Save")
-    expect(page.get_by_text("Next night")).to_be_visible()
-    assert server.call("GET", f"/admin{taught.path}/schedule")["cron"] == "15 1 * * *"
+    expect(page.locator("summary")).to_contain_text("Every Monday and Sunday at 22:30, America/New_York. Next night")
+    assert server.call("GET", f"/admin{taught.path}/schedule")["cron"] == "30 22 * * 0,1"
+    click(page, "Write cron")
+    page.get_by_label("Cron line").fill("15 1 1 * *")
+    click(page, "Save")
+    expect(page.locator("summary")).to_contain_text("By the cron line 15 1 1 * *")
 
 
 def test_a_new_key_shows_only_what_it_may_do_until_it_is_revoked(page, server, taught):
@@ -241,10 +190,10 @@ def test_no_page_is_wider_than_a_phone_and_a_classifier_can_be_deleted(page, ser
     taught.teach([sample._replace(label="long" * 50) for sample in shapes(3, labels=["triangle"])])
     page.set_viewport_size({"width": 360, "height": 700})
     sign_in(page, server, f"/#/c/{taught.name}")
-    for tab in ("Try", "Review", "Nights", "Teach", "Settings"):
+    for tab in ("Try", "Review", "Nights", "Test", "Activity", "Teach", "Settings"):
         page.get_by_role("link", name=tab, exact=True).click()
-        page.wait_for_load_state("networkidle")
-        expect(page.locator("main")).not_to_have_attribute("inert", "")
+        expect(page).to_have_title(f"{tab} · {taught.name} · Nightschool")
+        expect(page.get_by_label("Loading")).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, tab
     click(page, "Delete classifier")
     click(page.get_by_role("dialog"), "Delete")
@@ -281,3 +230,131 @@ def test_the_docs_work_under_a_proxys_sub_path(browser, server):
         click(page, "Execute")
         expect(page.locator(".live-responses-table")).to_contain_text('"ok"')
     assert outside == []
+
+
+def test_nested_folders_ask_and_an_export_keeps_its_splits(page, server, tmp_path):
+    classifier = server.create(**SMALL)
+    for label, sample in zip(("Plum", "Peach"), shapes(1), strict=False):
+        (folder := tmp_path / "photos" / label / "day1").mkdir(parents=True)
+        (folder / "1.png").write_bytes(sample.image)
+    sign_in(page, server, f"/#/c/{classifier.name}")
+    page.get_by_label("Choose a folder").set_input_files(tmp_path / "photos")
+    expect(page.get_by_role("dialog")).to_contain_text("could be 'Peach' or 'day1'")
+    expect(page.get_by_role("dialog")).not_to_contain_text("--")
+    answer(page, "Go on")
+    answer(page, "Teach")
+    until(page, lambda: counts(classifier) == {"Plum": 1, "Peach": 1})
+
+    with zipfile.ZipFile(tmp_path / "export.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for split, sample in zip(("train", "test"), shapes(1, start=5), strict=False):
+            archive.writestr(f"{split}/a.png", sample.image)
+            archive.writestr(f"{split}/_classes.csv", "filename,Plum,Sloé\na.png,0,1\n")
+    page.get_by_label("Choose images").set_input_files(tmp_path / "export.zip")
+    answer(page, "Teach")
+    until(page, lambda: counts(classifier).get("Sloé") == 2)
+    assert summary(classifier)["test_count"] == 1
+
+
+def test_typing_finds_a_label_and_points_out_a_near_duplicate(page, server, taught):
+    sign_in(page, server, f"/#/c/{taught.name}")
+    search = page.get_by_label("Find or add a label")
+    search.fill("CRO")
+    search.press("Enter")
+    expect(page.get_by_role("heading", name="cross 12 samples")).to_be_visible()
+    search.fill("crsos")
+    search.press("Enter")
+    expect(page.get_by_role("dialog")).to_contain_text("There is already “cross”")
+    answer(page, "Cancel")
+    page.locator(".tile").first.press("M")
+    page.keyboard.type("ri")
+    page.keyboard.press("Enter")
+    until(page, lambda: counts(taught) == {"box": 12, "cross": 11, "ring": 13})
+    click(page, "Undo")
+    until(page, lambda: counts(taught)["cross"] == 12)
+
+    click(page, "Rename or merge")
+    page.keyboard.type("plus\n")
+    expect(page.get_by_role("heading", name="plus 12 samples")).to_be_visible()
+    expect(page.get_by_role("button", name="Rename or merge")).to_be_focused()
+    page.get_by_role("link", name="Try", exact=True).click()
+    page.get_by_role("link", name="Teach", exact=True).click()
+    click(page, "Archive")
+    expect(page.get_by_role("heading", name="plus 12 samples Archived")).to_be_visible()
+
+
+def test_a_tiff_shows_with_its_heat_map_and_a_neighbour_opens_with_its_metadata(page, server, taught):
+    taught.teach(shapes(1, start=50)[:1], metadata='{"camera": "north"}')
+    sign_in(page, server, f"/#/c/{taught.name}/try")
+    tiff = {"name": "a.tiff", "mimeType": "image/tiff", "buffer": saved(drawing("ring", 50), "TIFF")}
+    page.get_by_label("Choose an image").set_input_files(tiff)
+    expect(page.locator(".stage img")).to_have_js_property("naturalWidth", 1024)
+    page.get_by_label("Show what it looked at").check()
+    expect(page.get_by_role("img", name="Heat map")).to_be_visible()
+    page.get_by_role("button", name="Open at full size").first.click()
+    expect(page.get_by_role("dialog")).to_contain_text("north")
+    expect(page.get_by_role("dialog").locator("img")).to_have_js_property("naturalWidth", 2048)
+
+
+def test_a_key_that_may_only_teach_has_a_teach_page(page, server, taught):
+    key = server.call("POST", "/admin/keys", json={"scope": "teach"})["key"]
+    sign_in(page, server, f"/#/c/{taught.name}", key=key)
+    page.get_by_label("Find or add a label").fill("ring")
+    click(page, "Add")
+    page.get_by_label("Choose images").set_input_files(files(shapes(1, start=50)[:1]))
+    expect(page.locator(".upload")).to_contain_text("Taught 1 image")
+    assert counts(taught)["ring"] == 13
+
+
+def test_it_says_what_to_add_before_it_can_sleep(page, server, shallow_dino):
+    classifier = server.create(**shallow_dino)
+    classifier.teach(tinted(15, labels=["ring"]) + tinted(1, labels=["box"]))
+    sign_in(page, server, f"/#/c/{classifier.name}/nights")
+    expect(page.get_by_role("button", name="Sleep now")).to_be_disabled()
+    said = classifier.night()["reason"]
+    assert "more of box" in said
+    expect(page.locator("main")).to_contain_text("more of box")
+
+
+def test_versions_side_by_side_a_goal_activity_and_a_crop(page, server):
+    classifier = server.create(**SMALL)
+    classifier.teach(tinted(12))
+    classifier.teach(tinted(8, start=50), split="test")
+    classifier.night(**QUICK)
+    [asked] = classifier.predict(tinted(1, start=90)[:1])
+    server.call("POST", f"{classifier.path}/predictions/{asked['id']}/feedback", json={"label": "ring"})
+    sign_in(page, server, f"/#/c/{classifier.name}/test")
+    expect(page.get_by_role("heading", name="Version 0 is")).to_be_visible()
+    expect(page.get_by_text("of 24")).to_have_count(2)
+    page.get_by_label("At most this per cent wrong").fill("1")
+    click(page, "Find it")
+    expect(page.get_by_role("status")).to_contain_text("too few")
+
+    page.get_by_role("link", name="Activity").click()
+    expect(page.get_by_role("img", name="Right answers by day")).to_be_visible()
+
+    page.get_by_role("link", name="Settings").click()
+    expect(page.locator(".crop img")).to_have_js_property("naturalWidth", 800)
+    box = page.locator(".crop").bounding_box()
+    for share, press in ((0.25, page.mouse.down), (0.75, page.mouse.up)):
+        page.mouse.move(box["x"] + share * box["width"], box["y"] + share * box["height"])
+        press()
+    with page.expect_request(lambda request: request.method == "PATCH") as sent:
+        click(page, "Use this box")
+        answer(page, "Start the night")
+    assert sent.value.post_data_json == {"crop": [0.25, 0.25, 0.75, 0.75]}
+    expect(page.get_by_text("The night has started")).to_be_visible()
+    server.call("DELETE", classifier.path)
+
+
+def test_a_webhook_is_made_tried_and_deleted(page, server, taught):
+    sign_in(page, server, "/#/webhooks")
+    page.get_by_label("Address").fill(url := f"{server.http.base_url}/nowhere")
+    page.get_by_label("Classifier").select_option(taught.name)
+    click(page, "Create webhook")
+    expect(page.locator("pre")).to_contain_text("whsec_")
+    made = page.locator("section").filter(has_text=url)
+    click(made, "Send a trial")
+    expect(made).to_contain_text("401")
+    click(made, "Delete")
+    answer(page, "Delete")
+    expect(made).to_have_count(0)

@@ -2,6 +2,13 @@
 
 const STORED = "nightschool.key";
 const SCOPES = ["predict", "teach", "curate", "admin"];
+const FOR_PROGRAMMERS = /\/v1\b|\/docs\b|[?&]\w+=|`|\s--\w|\b(GET|POST|PUT|PATCH|DELETE)\b|\bkeep_images\b/;
+
+/** The server's messages give the cause and then a remedy. Here a remedy that takes a program is left out. */
+export function plain(message) {
+  const [cause, ...remedies] = message.split(/(?<=\.) (?=[A-Z])/);
+  return [cause.replaceAll("`", ""), ...remedies.filter((sentence) => !FOR_PROGRAMMERS.test(sentence))].join(" ");
+}
 
 export const session = {
   rights: null,
@@ -12,6 +19,7 @@ export const session = {
     await request("GET", "key", { key });
     (remember ? localStorage : sessionStorage).setItem(STORED, key);
   },
+  isForAll: () => session.may("admin") && !session.rights.classifiers,
   signOut() {
     sessionStorage.removeItem(STORED);
     localStorage.removeItem(STORED);
@@ -28,7 +36,7 @@ export async function request(method, path, { query = {}, json, body, signal, ke
   if (response.ok) return response;
   if (response.status === 401 && key === session.key()) session.signOut();
   const problem = await response.json().catch(() => ({ detail: `The server answered ${response.status}.` }));
-  throw Object.assign(new Error(problem.detail), { status: response.status, problem });
+  throw Object.assign(new Error(plain(problem.detail)), { status: response.status, problem });
 }
 
 export async function call(method, path, options) {
@@ -36,20 +44,22 @@ export async function call(method, path, options) {
   return response.status === 204 ? null : response.json();
 }
 
-export async function listAll(path, signal) {
+/** Read a list page by page, up to `most` items. */
+export async function listAll(path, signal, query = {}, most = Infinity) {
   const items = [];
   let cursor;
   do {
-    const page = await call("GET", path, { query: { limit: 1000, cursor }, signal });
+    const page = await call("GET", path, { query: { ...query, limit: Math.min(1000, most - items.length), cursor }, signal });
     items.push(...page.items);
     cursor = page.next;
-  } while (cursor);
+  } while (cursor && items.length < most);
   return items;
 }
 
-/** Change many samples, in requests whose URLs any proxy accepts. */
-export async function changeSamples(method, path, ids, json) {
-  for (let start = 0; start < ids.length; start += 200) {
-    await call(method, `${path}/samples`, { query: { id: ids.slice(start, start + 200) }, json });
+/** Ask again while the server is still working it out. It holds each request for a few seconds. */
+export async function waitFor(path, options) {
+  for (;;) {
+    const response = await request("GET", path, options);
+    if (response.status !== 202) return response.json();
   }
 }

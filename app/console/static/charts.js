@@ -1,58 +1,59 @@
-// The two drawings of the nights page.
+// Drawings.
 
-import { h, percent, when } from "./dom.js";
+import { h, percent } from "./dom.js";
+import { useState } from "./vendor/hooks.js";
 
-/** Held-out accuracy before and after each night, oldest first. */
-export function accuracyPlot(nights) {
-  const [width, height, left, top, bottom] = [320, 160, 40, 10, 132];
-  const recalls = nights.map((night) => night.report.gate.recall);
-  const least = Math.max(0, Math.floor(10 * Math.min(...recalls.flatMap((own) => [own.active, own.candidate])) - 0.5) / 10);
-  const x = (index) => left + ((index + 0.5) * (width - left)) / nights.length;
-  const y = (share) => bottom - ((share - least) / (1 - least)) * (bottom - top);
-  const served = nights.map((night, index) => recalls[index][night.state === "promoted" ? "candidate" : "active"]);
+const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [340, 160, 40, 10, 132];
+const MOST_TICKS = 5;
+
+/** Shares over time, oldest first. A point is {tick, share, tip}, and may have `isMuted` and the share `before`. */
+export function sharePlot(name, points) {
+  const shares = points.flatMap((point) => [point.share, point.before ?? point.share]);
+  const least = Math.max(0, Math.floor(10 * Math.min(...shares) - 0.5) / 10);
+  const x = (index) => LEFT + ((index + 0.5) * (WIDTH - LEFT)) / points.length;
+  const y = (share) => BOTTOM - ((share - least) / (1 - least)) * (BOTTOM - TOP);
   const rule = (share) => [
-    h("line.rule", { x1: left, x2: width, y1: y(share), y2: y(share) }),
-    h("text", { x: left - 6, y: y(share) + 4, "text-anchor": "end" }, percent(share)),
+    h("line.rule", { x1: LEFT, x2: WIDTH, y1: y(share), y2: y(share) }),
+    h("text", { x: LEFT - 6, y: y(share) + 4, "text-anchor": "end" }, percent(share)),
   ];
-  const marks = (night, index) => {
-    const [cx, { active, candidate }] = [x(index), recalls[index]];
-    const tip = () => h("title", {}, `${when(night.created_at)}: ${percent(active)} to ${percent(candidate)}`);
-    return [
-      h("line.move", { x1: cx, x2: cx, y1: y(active), y2: y(candidate) }),
-      h("circle.before", { cx, cy: y(active), r: 4 }, tip()),
-      h(`circle.${night.state === "promoted" ? "served" : "refused"}`, { cx, cy: y(candidate), r: 5 }, tip()),
-      index % Math.ceil(nights.length / 10) === 0 && h("text", { x: cx, y: height - 8, "text-anchor": "middle" }, `v${night.version}`),
-    ];
-  };
-  const description = `Accuracy after each night: ${served.map(percent).join(", ")}`;
-  return h(
-    "svg.plot",
-    { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": description },
-    [least, (least + 1) / 2, 1].map(rule),
-    h("polyline", { points: served.map((share, index) => `${x(index)},${y(share)}`).join(" ") }),
-    nights.map(marks),
-  );
+  const marks = ({ tick, share, before, tip, isMuted }, index) => [
+    before != null && h("line.move", { x1: x(index), x2: x(index), y1: y(before), y2: y(share) }),
+    before != null && h("circle.before", { cx: x(index), cy: y(before), r: 4 }),
+    h(`circle.${isMuted ? "refused" : "served"}`, { cx: x(index), cy: y(share), r: 4.5 }, h("title", {}, tip)),
+    index % Math.ceil(points.length / MOST_TICKS) === 0 && h("text", { x: x(index), y: HEIGHT - 8, "text-anchor": "middle" }, tick),
+  ];
+  const line = points.map((point, index) => `${x(index)},${y(point.isMuted ? point.before : point.share)}`).join(" ");
+  const description = `${name}: ${points.map((point) => point.tip).join("; ")}`;
+  const rules = [least, (least + 1) / 2, 1].map(rule);
+  return h("svg.plot", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": description }, rules, h("polyline", { points: line }), points.map(marks));
 }
 
-/** Pointing at a dot names its label, and picks that label out in every map. */
-export function sampleMaps(maps) {
+/** `maps` is a list of [title, points]. Pointing at a dot names its label, and picks that label out in every map. */
+export function SampleMaps({ maps }) {
+  const [picked, pick] = useState();
   const labels = [...new Set(maps.flatMap(([, points]) => points.map((point) => point.label)))];
-  const HINT = "Each dot is a sample, coloured by label. Point at one to pick out its label.";
-  const [dots, caption] = [[], h("small", {}, HINT)];
-  const pick = (label) => {
-    for (const [dot, own] of dots) dot.classList.toggle("faint", label != null && own !== label);
-    caption.textContent = label ?? HINT;
-  };
   const dot = ({ x, y, label }) => {
     const index = labels.indexOf(label);
-    const colour = `oklch(${index % 2 ? 0.72 : 0.58} 0.16 ${(index * 137.5) % 360})`;
-    const element = h("circle", { cx: 4 + 92 * x, cy: 4 + 92 * y, r: 1.1, fill: colour, onpointerenter: () => pick(label) });
-    dots.push([element, label]);
-    return element;
+    const fill = `oklch(${index % 2 ? 0.72 : 0.58} 0.16 ${(index * 137.5) % 360})`; // the golden angle keeps hues apart
+    return h(picked && picked !== label ? "circle.faint" : "circle", { cx: 4 + 92 * x, cy: 4 + 92 * y, r: 1.1, fill, onpointerenter: () => pick(label) });
   };
-  const figure = ([title, points]) => {
-    const map = h("svg.map", { viewBox: "0 0 100 100", role: "img", "aria-label": `Map of the samples: ${title}`, onmouseleave: () => pick(null) }, points.map(dot));
+  const drawing = ([title, points]) => {
+    const map = h("svg.map", { viewBox: "0 0 100 100", role: "img", "aria-label": `Map of the samples: ${title}`, onmouseleave: () => pick() }, points.map(dot));
     return h("figure", {}, map, h("figcaption", {}, title));
   };
-  return [h("div.pair", {}, maps.map(figure)), caption];
+  return [h("div.pair", {}, maps.map(drawing)), h("small", {}, picked ?? "Each dot is a sample, coloured by label. Point at one to pick out its label.")];
+}
+
+/** Where to lay something over an image, given [left, top, right, bottom] as shares of it. */
+export const boxStyle = ([left, top, right, bottom]) => ({
+  left: `${100 * left}%`,
+  top: `${100 * top}%`,
+  width: `${100 * (right - left)}%`,
+  height: `${100 * (bottom - top)}%`,
+});
+
+export function heatMap(rows, crop) {
+  const cells = rows.map((row, y) => row.map((heat, x) => h("rect", { x, y, width: 1, height: 1, "fill-opacity": 0.7 * heat ** 2 })));
+  const frame = { viewBox: `0 0 ${rows.length} ${rows.length}`, preserveAspectRatio: "none", style: boxStyle(crop ?? [0, 0, 1, 1]) };
+  return h("svg.heat", { ...frame, role: "img", "aria-label": "Heat map" }, cells);
 }

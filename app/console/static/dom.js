@@ -1,24 +1,18 @@
-// Building elements. Strings only ever become text nodes, so a label can never be markup.
+// The parts that pages are made of. Preact only ever turns a string into text, so a label can never be markup.
 
-const SVG_TAGS = new Set(["svg", "circle", "line", "polyline", "text", "title"]);
+import { shared } from "./state.js";
+import { useRef, useState } from "./vendor/hooks.js";
+import { createElement } from "./vendor/preact.js";
 
-/** `h("button.primary", {onclick}, "Save")`. A handler's error becomes a notice. */
+const NOTICE_MILLISECONDS = 4000;
+const LONG_NOTICE_MILLISECONDS = 15000; // for an error, or a change that can be undone
+
+/** `h("button.primary", {onclick}, "Save")`, or `h(Component, properties)`. A handler's error becomes a notice. */
 export function h(selector, attributes = {}, ...children) {
+  if (typeof selector === "function") return createElement(selector, attributes, ...children);
   const [tag, ...classes] = selector.split(".");
-  const element = SVG_TAGS.has(tag)
-    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
-    : document.createElement(tag);
-  if (classes.length) element.classList.add(...classes);
-  for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), reporting(value));
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
-  }
-  return fill(element, ...children);
-}
-
-export function fill(element, ...children) {
-  element.replaceChildren(...children.flat(Infinity).filter((child) => child != null && child !== false));
-  return element;
+  const entries = Object.entries(attributes).map(([name, value]) => [name, name.startsWith("on") && value ? reporting(value) : value]);
+  return createElement(tag, { class: classes.join(" ") || undefined, ...Object.fromEntries(entries) }, ...children);
 }
 
 export function reporting(work) {
@@ -26,90 +20,108 @@ export function reporting(work) {
     try {
       await work(...parameters);
     } catch (error) {
-      if (error.name !== "AbortError") notify(error.message, "error");
+      if (error.name !== "AbortError") notify(error.message, { kind: "error" });
     }
   };
 }
 
-/** A button that ignores clicks while its work is running. */
-export function button(text, work, kind = "plain") {
-  const onclick = async () => {
-    if (element.ariaBusy) return;
-    element.ariaBusy = "true";
+/** Work that cannot be started again while it runs. */
+function useOnce() {
+  const [isBusy, setBusy] = useState(false);
+  const isRunning = useRef(false);
+  const run = async (work) => {
+    if (isRunning.current) return;
+    setBusy((isRunning.current = true));
     try {
       await work();
     } finally {
-      element.ariaBusy = null;
+      setBusy((isRunning.current = false));
     }
   };
-  const element = h(`button.${kind}`, { type: "button", onclick }, text);
-  return element;
+  return [isBusy || undefined, run];
 }
 
-export function form(selector, submit, ...children) {
+// The second click of a double click may land on whatever has taken the first one's place, so it counts nowhere.
+addEventListener(
+  "click",
+  (event) => {
+    if (event.detail < 2 || !event.target.closest("button:not(.labels *)")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  { capture: true },
+);
+
+function Button({ text, work, kind, attributes }) {
+  const [isBusy, run] = useOnce();
+  return h(`button.${kind}`, { type: "button", "aria-busy": isBusy, onclick: () => run(work), ...attributes }, text);
+}
+
+function Form({ selector, submit, children }) {
+  const [isBusy, run] = useOnce();
   const onsubmit = (event) => {
     event.preventDefault();
-    return submit(Object.fromEntries(new FormData(event.target)), event.target);
+    return run(() => submit(Object.fromEntries(new FormData(event.target)), event.target));
   };
-  return h(selector, { onsubmit }, children);
+  return h(selector, { onsubmit, "aria-busy": isBusy }, children);
 }
 
+export const button = (text, work, kind = "plain", attributes = {}) => h(Button, { text, work, kind, attributes });
+export const form = (selector, submit, ...children) => h(Form, { selector, submit }, ...children);
 export const field = (name, control, hint) => h("label.field", {}, h("span", {}, name), control, hint && h("small", {}, hint));
-export const card = (title, ...children) => h("section.card", {}, title && h("h2", {}, title), children);
-export const empty = (title, ...children) => h("div.empty", {}, h("h2", {}, title), children);
+export const card = (title, ...children) => h("section.card.stack", {}, title && h("h2", {}, title), ...children);
+export const empty = (title, ...children) => h("div.empty", {}, h("h2", {}, title), ...children);
+export const figure = (value, name) => h("div.figure", {}, h("b", {}, value), h("small", {}, name));
+export const part = (title, ...content) => h("div", {}, h("h3", {}, title), ...content);
+export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, {}, text);
 export const percent = (share) => (share == null ? "–" : `${Math.round(100 * share)}%`);
 export const count = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
 export const when = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-export function select(name, options, chosen) {
-  const option = ([value, text]) => h("option", { value, selected: value === chosen }, text);
-  return h("select", { name }, Object.entries(options).map(option));
+/** `options` is a list of [value, text]. */
+export function select(name, options, chosen, attributes = {}) {
+  return h("select", { name, ...attributes }, options.map(([value, text]) => h("option", { key: value, value, selected: value === chosen }, text)));
 }
 
-export function table(headings, rows) {
-  const line = (cells, tag) => h("tr", {}, cells.map((cell) => h(tag, {}, cell)));
-  return h("div.scroll", {}, h("table", {}, h("thead", {}, line(headings, "th")), h("tbody", {}, rows.map((row) => line(row, "td")))));
+/** `keys` name the rows, so that a row's buttons stay with it when others come and go. */
+export function table(headings, rows, keys = []) {
+  const line = (cells, tag, key) => h("tr", { key }, cells.map((cell) => h(tag, {}, cell)));
+  const body = h("tbody", {}, rows.map((row, index) => line(row, "td", keys[index])));
+  return h("div.scroll", {}, h("table", {}, h("thead", {}, line(headings, "th")), body));
 }
 
-export function notify(text, kind = "done") {
-  const notice = h(`div.notice.${kind}`, { role: kind === "error" ? "alert" : null, onclick: () => notice.remove() }, text);
-  document.getElementById("notices").append(notice);
-  setTimeout(() => notice.remove(), kind === "error" ? 12000 : 4000);
+/** Draw what `useLoad` gave. A failure shows above whatever was loaded before it. */
+export function shown({ value, error, reload }, draw) {
+  const failure = error && h("div.failure.row.between", {}, h("span", { role: "alert" }, error.message), button("Try again", reload));
+  return [failure, value === undefined ? !error && h("progress", { "aria-label": "Loading" }) : draw(value)];
 }
 
-/** Resolves to the dialog's fields, or to null if it is dismissed. */
-export function ask(title, content, action, kind = "primary") {
-  return new Promise((resolve) => {
-    const submit = (fields) => {
-      resolve(fields);
-      dialog.close();
-    };
-    const onclose = () => {
-      resolve(null);
-      dialog.remove();
-    };
-    const buttons = h("div.row.end", {}, button("Cancel", () => dialog.close()), h(`button.${kind}`, {}, action));
-    const dialog = h("dialog", { "aria-label": title, onclose }, form("form.stack", submit, h("h2", {}, title), content, buttons));
-    document.body.append(dialog);
-    dialog.showModal();
-  });
+export const notices = shared([]);
+
+export function notify(text, { kind = "done", undo } = {}) {
+  const notice = { text, kind, undo, close: () => notices.set(notices.get().filter((other) => other !== notice)) };
+  notices.set([...notices.get().slice(-2), notice]); // more than three would cover a phone's screen
+  setTimeout(notice.close, kind === "error" || undo ? LONG_NOTICE_MILLISECONDS : NOTICE_MILLISECONDS);
 }
 
-export const confirmed = (title, consequence, action) => ask(title, h("p", {}, consequence), action, "danger");
-
-export async function askLabel(title, names, action, value = "") {
-  const input = h("input", { name: "label", required: true, list: "known-labels", autocomplete: "off", value });
-  const known = h("datalist", { id: "known-labels" }, names.map((name) => h("option", { value: name })));
-  return (await ask(title, [field("Label", input), known], action))?.label.normalize().trim();
+export function Notice({ notice: { text, kind, undo, close } }) {
+  const takeBack = async () => {
+    await undo();
+    close();
+  };
+  const dismiss = button("×", close, "quiet", { "aria-label": "Dismiss" });
+  return h(`div.notice.row.tight.${kind}`, { role: kind === "error" ? "alert" : undefined }, h("span", {}, text), undo && button("Undo", takeBack, "quiet"), dismiss);
 }
 
-export function copyable(name, text) {
-  const code = h("pre", { tabindex: 0 }, text);
+function Copyable({ name, text }) {
+  const code = useRef();
   const copy = async () => {
-    getSelection().selectAllChildren(code);
+    getSelection().selectAllChildren(code.current);
     await navigator.clipboard?.writeText(text);
     notify(navigator.clipboard ? "Copied." : "It is selected: copy it with your keyboard.");
   };
-  return h("div.copyable", {}, h("div.row.between", {}, h("h3", {}, name), button(`Copy ${name}`, copy, "quiet")), code);
+  const heading = h("div.row.between", {}, h("h3", {}, name), button(`Copy ${name}`, copy, "quiet"));
+  return h("div.copyable", {}, heading, h("pre", { tabindex: 0, ref: code }, text));
 }
+
+export const copyable = (name, text) => h(Copyable, { name, text });

@@ -1,79 +1,75 @@
-// A grid of tiles that are selected by pointer or keyboard.
+// A grid of samples that are selected by pointer or keyboard.
 
-import { count, fill, h } from "./dom.js";
+import { button, count, h } from "./dom.js";
+import { openSample, thumbnail } from "./pictures.js";
+import { useLayoutEffect, useRef, useState } from "./vendor/hooks.js";
 
-/** `actions(chosen)` gives the toolbar's buttons; `keys` maps a key to what it does with the chosen items. */
-export function selectableGrid(kind, name, { actions, keys = {}, hint }) {
-  const items = new Map(); // by tile
-  const selected = new Set();
-  const tools = h("div.row.tools");
-  let anchor;
+/**
+ * Each item has an `id`. `actions(chosen)` gives the toolbar's buttons, `keys` maps a key in lower case to what it does
+ * with the chosen items, and `below(item)` is drawn under each picture. Only items that are shown can be chosen.
+ */
+export function Grid({ path, items, kind, name, actions, keys, hint, below, takesFocus }) {
+  const [marked, setMarked] = useState(new Set());
+  const [cursor, setCursor] = useState({ position: 0 });
+  const [grid, anchor, hasFocus] = [useRef(), useRef(), useRef(takesFocus)];
+  const positionOf = (id) => items.findIndex((item) => item.id === id);
+  const position = positionOf(cursor.id) >= 0 ? positionOf(cursor.id) : Math.min(cursor.position, items.length - 1);
+  const selected = items.filter((item) => marked.has(item.id));
 
-  const tiles = () => [...grid.children];
-  const itemsOf = (some) => [...some].map((tile) => items.get(tile));
+  // When what had the focus has gone, the sample that took its place gets it.
+  useLayoutEffect(() => {
+    const isLost = [document.body, document.querySelector("main")].includes(document.activeElement);
+    if (hasFocus.current && isLost) grid.current.children[position]?.focus({ preventScroll: true });
+  });
 
-  function focus(tile, moving = true) {
-    grid.querySelector(":scope > [tabindex='0']")?.setAttribute("tabindex", -1);
-    tile?.setAttribute("tabindex", 0);
-    if (moving) tile?.focus();
+  function toggle(index, isRange) {
+    const ends = [index, isRange && positionOf(anchor.current) >= 0 ? positionOf(anchor.current) : index];
+    const range = items.slice(Math.min(...ends), Math.max(...ends) + 1).map((item) => item.id);
+    const others = selected.map((item) => item.id).filter((id) => !range.includes(id));
+    setMarked(new Set(marked.has(items[index].id) ? others : [...others, ...range]));
+    anchor.current = items[index].id;
   }
 
-  function mark(some, isOn) {
-    for (const tile of some) {
-      selected[isOn ? "add" : "delete"](tile);
-      tile.ariaSelected = isOn;
-    }
-    const isAll = selected.size === items.size;
-    const all = h("button.quiet", { onclick: () => mark(tiles(), !isAll) }, isAll ? "Select none" : "Select all shown");
-    const chosen = selected.size ? [h("strong", {}, `${count(selected.size, "sample")} selected`), actions(itemsOf(selected))] : h("small", {}, hint);
-    const hadFocus = tools.contains(document.activeElement);
-    fill(tools, items.size > 0 && [all, chosen]);
-    if (hadFocus) all.focus();
-  }
-
-  function toggle(tile, isRange) {
-    const ends = [tile, isRange && items.has(anchor) ? anchor : tile].map((end) => tiles().indexOf(end));
-    mark(tiles().slice(Math.min(...ends), Math.max(...ends) + 1), !selected.has(tile));
-    focus((anchor = tile));
-  }
-
-  function onkeydown(event) {
-    const tile = event.target;
-    if (!items.has(tile) || event.ctrlKey || event.metaKey || event.altKey) return;
-    const columns = getComputedStyle(grid).gridTemplateColumns.split(" ").length;
-    const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns }[event.key];
-    if (!step && event.key !== " " && !keys[event.key]) return;
+  function onkeydown(event, item, index) {
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    const key = event.key.toLowerCase();
+    const columns = getComputedStyle(grid.current).gridTemplateColumns.split(" ").length;
+    const step = { arrowleft: -1, arrowright: 1, arrowup: -columns, arrowdown: columns }[key];
+    if (!step && ![" ", "o"].includes(key) && !keys[key]) return;
     event.preventDefault();
-    if (step) return focus(tiles()[tiles().indexOf(tile) + step] ?? tile);
-    if (event.key === " ") return toggle(tile, event.shiftKey);
-    return event.repeat || keys[event.key](itemsOf(selected.size ? selected : [tile]));
+    if (step) return grid.current.children[index + step]?.focus();
+    if (key === " ") return toggle(index, event.shiftKey);
+    if (key === "o") return openSample(path, item.id);
+    return event.repeat || keys[key](selected.length ? selected : [item]);
   }
 
-  const grid = h(`div.grid.${kind}`, { role: "listbox", "aria-multiselectable": "true", "aria-label": name, onkeydown });
-  return {
-    elements: [tools, grid],
-    size: () => items.size,
-    focusFirst: () => focus(grid.firstElementChild),
-    add(some, render) {
-      for (const item of some) {
-        const onclick = (event) => event.target.closest("button") || toggle(tile, event.shiftKey);
-        const tile = h("div.tile", { role: "option", "aria-selected": "false", tabindex: items.size ? -1 : 0, onclick }, render(item));
-        for (const inner of tile.querySelectorAll("button")) inner.tabIndex = -1;
-        items.set(tile, item);
-        grid.append(tile);
-      }
-      mark([], false);
-    },
-    remove(some) {
-      const leaving = new Set(some);
-      const gone = tiles().filter((tile) => leaving.has(items.get(tile)));
-      const position = tiles().indexOf(gone[0]);
-      for (const tile of gone) {
-        items.delete(tile);
-        tile.remove();
-      }
-      mark(gone, false);
-      focus(grid.children[position] ?? grid.lastElementChild);
-    },
+  const tile = (item, index) =>
+    h(
+      "div.tile",
+      {
+        key: item.id,
+        role: "option",
+        "aria-selected": marked.has(item.id),
+        tabindex: index === position ? 0 : -1,
+        onclick: (event) => event.target.closest("button") || toggle(index, event.shiftKey),
+        onkeydown: (event) => onkeydown(event, item, index),
+        onfocusin: () => setCursor({ id: item.id, position: index }),
+      },
+      thumbnail(path, item.id),
+      button("⤢", () => openSample(path, item.id), "enlarge", { "aria-label": "Open at full size", tabindex: -1 }),
+      below?.(item),
+    );
+  const isAll = selected.length === items.length;
+  const all = button(isAll ? "Select none" : "Select all shown", () => setMarked(new Set(isAll ? [] : items.map((item) => item.id))), "quiet");
+  const chosen = selected.length ? [h("strong", {}, `${count(selected.length, "sample")} selected`), actions(selected)] : h("small", {}, hint);
+  const focusEvents = {
+    onfocusin: () => (hasFocus.current = true),
+    onfocusout: ({ relatedTarget }) => relatedTarget && !relatedTarget.closest("dialog") && (hasFocus.current = false),
   };
+  return h(
+    "div",
+    focusEvents,
+    items.length > 0 && h("div.row.tools", {}, all, chosen),
+    h(`div.grid.${kind}`, { ref: grid, role: "listbox", "aria-multiselectable": true, "aria-label": name }, items.map(tile)),
+  );
 }

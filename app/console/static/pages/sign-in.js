@@ -1,10 +1,10 @@
 import { session } from "../api.js";
 import { field, form, h } from "../dom.js";
 
-export default function signIn(show) {
+export default function SignIn({ whenDone }) {
   const submit = async ({ key, remember }) => {
     await session.signIn(key.trim(), remember);
-    await show();
+    whenDone();
   };
   return form(
     "form.card.stack.narrow",

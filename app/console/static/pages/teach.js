@@ -1,157 +1,143 @@
-import { call, changeSamples, listAll } from "../api.js";
-import { askLabel, button, confirmed, count, empty, fill, form, h, notify, pause, reporting } from "../dom.js";
-import { selectableGrid } from "../grid.js";
-import { chooser, openWebcam, takeDropsAndPastes } from "../inputs.js";
-import { thumbnail } from "../thumbnails.js";
-import { upload, withLabels } from "../uploads.js";
+// Adding images to labels, and looking after both. The address names the label, so it is always the heading's.
+
+import { listAll, session } from "../api.js";
+import { askLabel } from "../dialogs.js";
+import { button, count, empty, h, shown } from "../dom.js";
+import { Grid } from "../grid.js";
+import { chooser, useDropsAndPastes, Webcam } from "../inputs.js";
+import { erase, forget, moveToSplit, relabel } from "../samples.js";
+import { arePlainImages, itemsOf } from "../sources.js";
+import { addressOf, change, go, pause, useLoad } from "../state.js";
+import { teachOne, upload } from "../uploads.js";
+import { useLayoutEffect, useRef, useState } from "../vendor/hooks.js";
+import { LabelHeading, LabelList } from "./labels.js";
 
 const PAGE = 120;
-const MOST_LABELS_SHOWN = 200;
 const FRAME_MILLISECONDS = 300;
+const memories = new Map(); // by classifier: the label last shown, and the drafts, which have no sample yet
 
-export default async function teach({ name, path, signal }) {
-  const [list, heading, camera, samples, advice] = [h("div.labels"), h("div.row.between"), h("div.camera"), h("div.stack"), h("p.advice")];
-  const search = h("input", { name: "label", "aria-label": "Find or add a label", placeholder: "Find or add a label", autocomplete: "off", oninput: showList });
-  const drafts = new Set(); // labels that have no sample yet, and so exist only here
-  let [labels, current, webcam] = [[], null, null];
-  const names = () => labels.map((label) => label.name);
+function Samples({ path, label, split, names }) {
+  const [most, setMost] = useState(PAGE);
+  const loaded = useLoad("samples", (signal) => listAll(`${path}/samples`, signal, { label: label.name, split }, most));
+  const total = split === "test" ? label.test_count : label.sample_count - label.test_count;
+  const move = async (chosen) => {
+    const target = await askLabel(`Move ${count(chosen.length, "sample")}`, names, "Move");
+    if (target && target !== label.name) await relabel(path, chosen, () => target);
+  };
+  const remove = (chosen) => erase(path, chosen);
+  const actions = (chosen) => [
+    button("Move", () => move(chosen)),
+    button(split === "test" ? "Use for teaching" : "Use for testing", () => moveToSplit(path, chosen, split === "test" ? "train" : "test")),
+    button("Delete", () => remove(chosen), "danger"),
+    session.may("admin") && button("Forget", () => forget(path, chosen), "danger"),
+  ];
+  const showMore = () => {
+    setMost(most + 2 * PAGE);
+    queueMicrotask(loaded.reload);
+  };
+  const hint = "Click to select, with Shift for a range. Keys: arrows, Space, O to open, M to move, Delete.";
+  return shown(loaded, (items) => [
+    h(Grid, { path, items, kind: "small", name: "Samples", actions, hint, keys: { m: move, delete: remove, backspace: remove } }),
+    items.length === most && total > most && button(`Show more of the ${total.toLocaleString()}`, showMore),
+  ]);
+}
 
-  async function refresh({ withGrid = true } = {}) {
-    labels = await listAll(`${path}/labels`, signal);
-    for (const known of names()) drafts.delete(known);
-    labels.push(...[...drafts].map((draft) => ({ name: draft, sample_count: 0 })));
-    labels.sort((a, b) => a.name.localeCompare(b.name, undefined, { numeric: true }));
-    if (!names().includes(current)) [current, withGrid] = [names()[0], true];
-    const taught = labels.filter((label) => label.sample_count).length;
-    const next = [h("span", {}, "It can answer now. "), h("a", { href: `#/c/${name}/try` }, "Try it")];
-    fill(advice, taught > 1 ? next : taught === 1 && "Now add a second label, to tell the two apart.");
-    showList();
-    showHeading();
-    if (withGrid) showSamples();
-  }
+function Recorder({ path, label, split }) {
+  const [camera, setCamera] = useState();
+  const hold = useRef();
+  const record = async () => {
+    if (hold.current) return;
+    const [own, target] = [(hold.current = {}), { ...label }];
+    do {
+      const photo = await camera.photo();
+      await Promise.all([change(() => teachOne(path, photo, target, { split })), pause(FRAME_MILLISECONDS)]);
+    } while (hold.current === own);
+  };
+  const release = () => (hold.current = null);
+  useLayoutEffect(() => release, [label.name, split]);
+  const onkeydown = (event) => !event.repeat && [" ", "Enter"].includes(event.key) && record();
+  const events = { onpointerdown: record, onkeydown, onpointerup: release, onpointerleave: release, onkeyup: release, onblur: release };
+  const controls = camera && [h("button.primary.hold", events, "Hold to record"), h("small", {}, "Turn and move the object as you record.")];
+  return h("div.camera", {}, h(Webcam, { whenOn: (photo) => setCamera({ photo }) }), controls);
+}
 
-  function showList() {
-    const wanted = search.value.trim().toLowerCase();
-    const found = labels.filter((label) => label.name.toLowerCase().includes(wanted));
-    const entry = ({ name: own, sample_count: size }) =>
-      h("button", { "aria-current": own === current && "true", onclick: () => choose(own) }, h("span", {}, own), h("small", {}, size.toLocaleString()));
-    const hadFocus = list.contains(document.activeElement);
-    const more = found.length - MOST_LABELS_SHOWN;
-    fill(list, found.slice(0, MOST_LABELS_SHOWN).map(entry), more > 0 && h("small", {}, `${more} more. Type to find one.`));
-    if (hadFocus) list.querySelector("[aria-current]")?.focus();
-  }
+function adviceOf(name, labels) {
+  const taught = labels.filter((label) => label.sample_count > label.test_count);
+  const tryIt = h("a", { href: addressOf("c", name, "try") }, "Try it");
+  if (taught.length > 1) return ["It can answer now. ", tryIt];
+  return taught.length === 1 && ["Add a second label, to tell the two apart. With only one, it takes these for good parts and looks for defects. ", tryIt];
+}
 
-  function choose(label) {
-    current = label;
-    showList();
-    showHeading();
-    showSamples();
-  }
+export default function Teach({ name, path, details: [current, view] }) {
+  if (!memories.has(name)) memories.set(name, { drafts: new Set() });
+  const memory = memories.get(name);
+  const mayCurate = session.may("curate");
+  const loaded = useLoad("labels", (signal) => (mayCurate ? listAll(`${path}/labels`, signal) : []));
+  const [hasWebcam, setWebcam] = useState(false);
+  const stored = (loaded.value ?? []).filter((label) => label.id !== memory.deletedId); // until it is loaded again
+  const split = view === "test" ? "test" : "train";
+  const address = (label, own = split) => addressOf("c", name, "teach", label, ...(own === "test" ? [own] : []));
 
-  function add({ label }, element) {
-    if (!(label = label.normalize().trim())) return search.focus();
-    element.reset();
-    drafts.add((current = label));
-    return refresh();
-  }
+  for (const label of stored) memory.drafts.delete(label.name);
+  const drafts = [...new Set([...memory.drafts, current])].filter((draft) => draft && !stored.some((label) => label.name === draft));
+  const labels = [...stored, ...drafts.map((draft) => ({ name: draft, sample_count: 0, test_count: 0 }))];
+  labels.sort(({ name: a }, { name: b }) => a.localeCompare(b, undefined, { numeric: true }));
+  const [names, label] = [labels.map((own) => own.name), labels.find((own) => own.name === current)];
 
-  function showHeading() {
-    const label = labels.find((own) => own.name === current);
-    const tools = label && h("div.row", {}, button("Rename or merge", () => rename(label), "quiet"), button("Delete label", () => remove(label), "quiet"));
-    fill(heading, label && h("h2", {}, label.name, " ", h("small", {}, count(label.sample_count, "sample"))), tools);
-  }
-
-  async function rename(label) {
-    const wanted = await askLabel("Rename, or merge into another label", names(), "Rename", label.name);
-    if (!wanted || wanted === label.name) return;
-    const consequence = `The samples of “${label.name}” will join “${wanted}”. This cannot be undone.`;
-    if (names().includes(wanted) && !(await confirmed("Merge the labels?", consequence, "Merge"))) return;
-    if (label.id) await call("PATCH", `${path}/labels/${label.id}`, { json: { name: wanted } });
-    drafts.delete(label.name);
-    drafts.add((current = wanted));
-    await refresh();
-  }
-
-  async function remove(label) {
-    const consequence = `“${label.name}” and its ${count(label.sample_count, "sample")} will be deleted. This cannot be undone.`;
-    if (label.id && !(await confirmed("Delete the label?", consequence, "Delete"))) return;
-    if (label.id) await call("DELETE", `${path}/labels/${label.id}`);
-    drafts.delete(label.name);
-    await refresh();
-  }
-
-  function showSamples() {
-    if (current == null) return fill(samples, empty("Start with a label", h("p", {}, "Name one of the things to tell apart, then add pictures of it. Or drop a folder that has a folder for each label.")));
-    const label = current;
-    const change = async (chosen, method, json) => {
-      await changeSamples(method, path, chosen.map((sample) => sample.id), json);
-      grid.remove(chosen);
-      await refresh({ withGrid: false });
-    };
-    const move = async (chosen) => {
-      const target = await askLabel(`Move ${count(chosen.length, "sample")}`, names(), "Move");
-      if (target && target !== label) await change(chosen, "PATCH", { label: target });
-    };
-    const erase = async (chosen) =>
-      (await confirmed(`Delete ${count(chosen.length, "sample")}?`, "This cannot be undone.", "Delete")) && change(chosen, "DELETE");
-    const grid = selectableGrid("small", "Samples", {
-      actions: (chosen) => [button("Move", () => move(chosen)), button("Delete", () => erase(chosen), "danger")],
-      keys: { m: move, Delete: erase, Backspace: erase },
-      hint: "Click to select, with Shift for a range. Keys: arrows, Space, M to move, Delete.",
-    });
-    const end = h("div.sentinel");
-    let cursor;
-    const loadMore = async (entries) => {
-      if (!entries.at(-1).isIntersecting) return;
-      watcher.unobserve(end);
-      const page = await call("GET", `${path}/samples`, { query: { label, limit: PAGE, cursor }, signal });
-      grid.add(page.items, (sample) => Object.assign(thumbnail(path, sample.id), { title: sample.external_id ?? `Sample ${sample.id}` }));
-      if ((cursor = page.next)) watcher.observe(end);
-    };
-    const watcher = new IntersectionObserver(reporting(loadMore), { rootMargin: "600px" });
-    watcher.observe(end);
-    fill(samples, grid.elements, end);
-  }
+  useLayoutEffect(() => {
+    // Someone has renamed the label on screen, or none is chosen yet.
+    const renamed = !label?.id && memory.last?.name === current ? stored.find((own) => own.id === memory.last?.id) : undefined;
+    const wanted = renamed?.name ?? (!current && (memory.last?.name ?? names[0]));
+    if (label && !renamed && loaded.value) memory.last = label;
+    if (wanted) go(address(wanted), { replace: true });
+  });
 
   async function take(found) {
-    const items = await withLabels(found, () => current ?? askLabel("What do these images show?", names(), "Teach"));
-    if (!items.length) return;
-    await upload(path, items);
-    if (!signal.aborted) await refresh();
-  }
-
-  async function toggleWebcam() {
-    if (webcam) {
-      webcam.close();
-      webcam = null;
-      return fill(camera);
+    let items;
+    if (arePlainImages(found)) {
+      const target = current ?? (await askLabel("What do these images show?", names, "Teach"));
+      items = target ? found.map(({ file }) => ({ name: file.name, label: target, read: async () => file })) : [];
+    } else {
+      items = await itemsOf(found);
     }
-    webcam = await openWebcam(signal);
-    let isHeld = false;
-    const record = async () => {
-      if (current == null) return notify("Add a label first.", "error");
-      if (isHeld) return;
-      isHeld = true;
-      do {
-        await Promise.all([call("POST", `${path}/samples`, { query: { label: current }, body: await webcam.frame() }), pause(FRAME_MILLISECONDS)]);
-        await refresh({ withGrid: false });
-      } while (isHeld && webcam);
-      showSamples();
-    };
-    const release = () => (isHeld = false);
-    const onkeydown = (event) => !event.repeat && [" ", "Enter"].includes(event.key) && record();
-    const events = { onpointerdown: record, onkeydown, onpointerup: release, onpointerleave: release, onkeyup: release, onblur: release };
-    fill(camera, webcam.video, h("button.primary.hold", events, "Hold to record"), h("small", {}, "Turn and move the object as you record."));
+    if (items.length) upload(path, items.map((item) => (split === "test" ? { ...item, fields: { ...item.fields, split } } : item)), stored);
   }
+  useDropsAndPastes(take);
 
-  takeDropsAndPastes(take, signal);
-  await refresh();
-  search.autofocus = !labels.length;
-  const ways = [chooser("Choose images", take, { multiple: true }), chooser("Choose a folder", take, { webkitdirectory: true }), button("Webcam", toggleWebcam)];
-  return h(
-    "div.workbench",
-    {},
-    h("aside.card.stack", {}, form("form.row.tight", add, search, h("button.primary", {}, "Add")), list, advice),
-    h("section.card.stack", {}, heading, h("div.dropzone", {}, h("p", {}, "Drop or paste images here, or label folders."), h("div.row", {}, ways), camera), samples),
+  const choose = (chosen) => {
+    if (!names.includes(chosen)) memory.drafts.add(chosen);
+    go(address(chosen));
+  };
+  const leave = ({ name: left, id }, next) => {
+    memory.drafts.delete(left);
+    if (!next) memory.deletedId = id;
+    if (next && !next.id) memory.drafts.add(next.name);
+    const following = next?.name ?? names.find((own) => own !== left);
+    if (memory.last?.name !== left) return; // the user has chosen another label meanwhile
+    memory.last = following ? { name: following } : null;
+    if (location.hash === address(left)) go(following ? address(following) : addressOf("c", name, "teach"), { replace: true });
+  };
+  const tab = (own, text, size) => h("a", { href: address(current, own), "aria-current": own === split || undefined }, mayCurate ? `${text} (${size})` : text);
+  const ways = [
+    chooser("Choose images", take, { multiple: true }),
+    chooser("Choose a folder", take, { webkitdirectory: true }),
+    label && button("Webcam", () => setWebcam(!hasWebcam)),
+  ];
+  const invitation = split === "test" ? "Drop test images here. It never learns from them, so take them on another day." : "Drop or paste images here. Label folders, zips and other tools’ exports work too.";
+  const start = empty("Start with a label", h("p", {}, "Name one of the things to tell apart, then add pictures of it. Or drop a folder that has a folder for each label."));
+  return shown(loaded, () =>
+    h(
+      "div.workbench",
+      {},
+      h("aside.card.stack", {}, h(LabelList, { labels, current, choose, hasCounts: mayCurate }), h("p.advice", {}, adviceOf(name, stored))),
+      h(
+        "section.card.stack",
+        {},
+        label && h(LabelHeading, { path, label, names, leave }),
+        label && h("nav.switch", { "aria-label": "Use" }, tab("train", "For teaching", label.sample_count - label.test_count), tab("test", "For testing", label.test_count)),
+        h("div.dropzone", {}, h("p", {}, invitation), h("div.row", {}, ways), label && hasWebcam && h(Recorder, { path, label, split })),
+        label ? mayCurate && h(Samples, { key: address(current), path, label, split, names }) : start,
+      ),
+    ),
   );
 }
