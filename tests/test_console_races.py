@@ -53,7 +53,7 @@ def test_stale_tiles_and_counts_delete_nothing_that_was_not_shown(page, server, 
     sign_in(page, server, f"/#/c/{taught.name}/teach/box")
     expect(page.locator(".tile")).to_have_count(12)
     with held(page, "GET", "/v1/"):
-        moved = server.items(f"{taught.path}/samples")[12]
+        moved = next(sample for sample in server.items(f"{taught.path}/samples") if sample["label"] == "box")
         assert server.call("PATCH", f"{taught.path}/samples/{moved['id']}", json={"label": "ring"}) != moved
         click(page, "Select all shown")
         click(page, "Delete")
