@@ -33,6 +33,9 @@ def run_attempt(store: Store, settings: Settings, attempt: Attempt) -> str | Non
         except Exception as error:
             if is_out_of_memory(error):
                 return NO_MEMORY
+            if Attempt.find(store, attempt.night.id, attempt.night.attempt) is None:
+                log.info("The night's classifier was deleted, or another attempt has taken over")
+                return None
             log.exception("The night failed")
             reason = f"{type(error).__name__}: {error}. The active version is unchanged."
             attempt.give_up(NightState.FAILED, reason)
