@@ -53,7 +53,7 @@ export const boxStyle = ([left, top, right, bottom]) => ({
 });
 
 export function heatMap(rows, crop) {
-  const cells = rows.map((row, y) => row.map((heat, x) => h("rect", { x, y, width: 1, height: 1, "fill-opacity": 0.7 * heat ** 2 })));
+  const cells = rows.map((row, y) => row.map((heat, x) => h("rect", { x, y, width: 1, height: 1, "fill-opacity": 0.7 * heat })));
   const frame = { viewBox: `0 0 ${rows.length} ${rows.length}`, preserveAspectRatio: "none", style: boxStyle(crop ?? [0, 0, 1, 1]) };
   return h("svg.heat", { ...frame, role: "img", "aria-label": "Heat map" }, cells);
 }

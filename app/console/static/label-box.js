@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { useState } from "./vendor/hooks.js";
 
-const MOST_OFFERED = 6;
+const MOST_OFFERED = 4; // with a near-duplicate and a new label, they fit above a phone's keyboard
 const SHORTEST_WITH_TYPO = 4; // letters; shorter names often differ by one on purpose
 
 export const tidy = (text) => text.normalize().trim();
