@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cached_property, partial
-from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Self
 
@@ -90,21 +89,19 @@ class Files:
         A local reference must match whole. One without a suffix is an id, and matches a file's stem.
         """
         *folders, name = PurePosixPath(_same_form(reference)).parts or [""]
-        named = self._by_name.get(name) or (self._by_name.get(_plain_name(name), []) if is_remote else [])
-
-        def folders_alike(path: PurePosixPath) -> int:
-            pairs = zip(reversed(folders), reversed(path.parent.parts), strict=False)
-            return len(list(takewhile(lambda pair: pair[0] == _same_form(pair[1]), pairs)))
-
-        best = max(map(folders_alike, named), default=0)
-        return [path for path in named if folders_alike(path) == best] if is_remote or best == len(folders) else []
+        if is_remote and (name,) not in self._by_ending:
+            name = _plain_name(name)
+        endings = ((*folders[start:], name) for start in range(len(folders) + 1 if is_remote else 1))
+        return next((self._by_ending[ending] for ending in endings if ending in self._by_ending), [])
 
     @cached_property
-    def _by_name(self) -> dict[str, list[PurePosixPath]]:
+    def _by_ending(self) -> dict[tuple[str, ...], list[PurePosixPath]]:
         found = defaultdict(list)
         for path in self.images:
+            folders = [_same_form(folder) for folder in path.parts[:-1]]
             for name in {_same_form(path.name), _same_form(path.stem), _plain_name(path.name)}:
-                found[name].append(path)
+                for start in range(len(folders) + 1):
+                    found[*folders[start:], name].append(path)
         return found
 
 
