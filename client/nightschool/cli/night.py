@@ -80,7 +80,8 @@ def print_report(night: dict[str, Any]) -> None:
             say(f"Of {tests['count']} test samples, the old version gets {before:.1%} right, and the new {after:.1%}.")
         moved = [own for own in (report["gate"] or {}).get("labels", []) if own["active"] != own["candidate"]]
         moved.sort(key=lambda own: -abs(own["candidate"] - own["active"]))
-        print_table(["Label", "Before", "After"], (own.values() for own in moved[:MOST_SHOWN]))
+        rows = ((label["label"], label["active"], label["candidate"]) for label in moved[:MOST_SHOWN])
+        print_table(["Label", "Before", "After"], rows)
 
 
 def schedule(

@@ -38,7 +38,7 @@ function findings({ path }, gate) {
     return part(title, rows.length > 0 && table(["Label", "Right before", "Right now"], lines));
   };
   const mistakes = (gate.mistakes ?? []).slice(0, MOST_MISTAKES);
-  return [h("div.pair.wide", {}, moves(1), moves(-1)), mistakes.length > 0 && part("What it still gets wrong", mistakePictures(path, mistakes))];
+  return [h("div.pair.wide", {}, moves(1), moves(-1)), mistakes.length > 0 && part("What the new version gets wrong", mistakePictures(path, mistakes))];
 }
 
 function nextStep({ name }, night, fate) {
