@@ -100,6 +100,7 @@ def test_moving_deleting_and_merging_ask_before_what_cannot_be_undone(page, serv
     click(dialog, "Rename")
     click(dialog, "Merge")
     expect(tiles).to_have_count(18)
+    expect(page.get_by_role("heading", name="ring 18 samples")).to_be_visible()
     click(page, "Delete label")
     click(dialog, "Delete")
     expect(page.get_by_role("heading", name=MARKUP)).to_be_visible()
@@ -114,7 +115,7 @@ def test_reviewing_by_keyboard_and_in_bulk(page, server, taught):
     second_choice, before = queue.first.locator(".choice span").nth(1).inner_text(), counts(taught)
     queue.first.press("2")
     expect(queue).to_have_count(5)
-    assert counts(taught)[second_choice] == before[second_choice] + 1
+    until(page, lambda: counts(taught)[second_choice] == before[second_choice] + 1)
     page.keyboard.press("l")
     page.get_by_role("dialog").get_by_label("Label").fill("new")
     page.keyboard.press("Enter")
@@ -148,7 +149,7 @@ def test_a_night_its_report_approval_rollback_and_schedule(page, server):
     expect(page.locator(".plot circle")).to_have_count(2)
     click(report, "Approve version 1")
     click(report, "Roll back to version 0")
-    page.wait_for_timeout(300)
+    expect(page.get_by_role("dialog").or_(page.get_by_text("Version 0 answers now."))).to_be_visible()
     if page.get_by_role("dialog").count():  # if version 1 got more right
         answer(page, "Go on")
     expect(page.get_by_text("Version 0 answers now.")).to_be_visible()

@@ -10,7 +10,7 @@ from PIL import Image
 
 from benchmarks.image_sets import Sample
 from benchmarks.server import Classifier
-from tests.checks import DINO, assert_known, assert_problem, image_files, nearest, summary
+from tests.checks import DINO, assert_known, assert_problem, image_files, label_path, nearest, summary
 from tests.forks import forked
 from tests.pictures import saved, shapes
 
@@ -63,12 +63,11 @@ def test_a_retry_is_a_duplicate_and_another_label_is_a_conflict(server):
         return post(classifier, "samples", content=image, params=query)
 
     first = teach().json()["samples"][0]
-    assert teach(label="a").json()["samples"] == [
-        {"id": first["id"], "label": "a", "split": "train", "duplicate": False}
-    ]
-    assert teach(label="a").json()["samples"] == [
-        {"id": first["id"], "label": "a", "split": "train", "duplicate": True}
-    ]
+    [labelled] = teach(label="a").json()["samples"]
+    label_id = label_path(classifier, "a").rpartition("/")[2]
+    stored = {"id": first["id"], "label": "a", "label_id": label_id, "split": "train", "is_new": False}
+    assert (first["is_new"], labelled) == (True, stored | {"duplicate": False})
+    assert teach(label="a").json()["samples"] == [stored | {"duplicate": True}]
     assert_problem(teach(label="b"), 409, "on_conflict")
     assert teach(label="b").json()["conflicts"][0]["sample_id"] == first["id"]
     assert teach(label="b", on_conflict="skip").json()["samples"][0]["label"] == "a"

@@ -253,9 +253,7 @@ def test_8_nothing_is_readable_without_a_key(server):
         for header in ("", "Bearer", "Bearer wrong", server.environment["NIGHTSCHOOL_ADMIN_KEY"]):
             assert_problem(server.http.request(method, path, headers={"Authorization": header}), 401, "key")
     links = re.findall(r'(?:src|href)="(.*?)"', server.http.get("/docs", headers={"Authorization": ""}).text)
-    assert {server.http.get(link, headers={"Authorization": ""}).status_code for link in links if link[0] == "/"} == {
-        200
-    }
+    assert {server.http.get(link, headers={"Authorization": ""}).status_code for link in links} == {200}
     assert not any("//" in link for link in links)
     assert server.data_dir.stat().st_mode & 0o077 == 0
 
