@@ -7,6 +7,7 @@ from onnx import helper, numpy_helper
 
 FEWEST_VALUES = 4096  # rounding a smaller matrix would save next to nothing
 FEWEST_SHARING = 16  # values to a scale, which takes the room of four
+COLOURS = 3  # the kernel that reads them is small, and rounding it moves answers more than any other
 # A server that computes in 8 or 7 bits has rounded its weights to one of these already, and then nothing more is lost.
 HIGHEST_LEVELS = (127, 63)
 
@@ -18,7 +19,7 @@ def _rounded(
     others = tuple(own for own in range(values.ndim) if own != axis)
     steps = np.maximum(np.abs(values).max(axis=others, keepdims=True) / highest, np.finfo(np.float32).tiny)
     levels = np.round(values / steps)
-    return float(np.square(levels * steps - values).sum()), levels.astype(np.int8), steps.flatten()
+    return float(np.square(levels * steps - values).sum()), levels.astype(np.int8), steps
 
 
 def store_in_8_bits(model: onnx.ModelProto) -> None:
@@ -26,18 +27,22 @@ def store_in_8_bits(model: onnx.ModelProto) -> None:
     graph, restoring = model.graph, []
     kernels = {node.input[1] for node in graph.node if node.op_type == "Conv"}
     for tensor in list(graph.initializer):
-        is_matrix = len(tensor.dims) == 2 or tensor.name in kernels
+        is_matrix = len(tensor.dims) == 2 or (tensor.name in kernels and tensor.dims[1] > COLOURS)
         if not is_matrix or tensor.data_type != onnx.TensorProto.FLOAT or np.prod(tensor.dims) < FEWEST_VALUES:
             continue
         values, name = numpy_helper.to_array(tensor), tensor.name
         axes = [axis for axis in (0, values.ndim - 1) if values.size >= FEWEST_SHARING * values.shape[axis]]
         if not axes:
             continue
-        choices = ((*_rounded(values, axis, highest), axis) for axis in axes for highest in HIGHEST_LEVELS)
-        _, levels, steps, axis = min(choices, key=lambda choice: choice[0])
+        choices = (_rounded(values, axis, highest) for axis in axes for highest in HIGHEST_LEVELS)
+        _, levels, steps = min(choices, key=lambda choice: choice[0])
         tensor.CopyFrom(numpy_helper.from_array(levels, f"{name}.levels"))
         graph.initializer.append(numpy_helper.from_array(steps, f"{name}.steps"))
-        restoring.append(helper.make_node("DequantizeLinear", [f"{name}.levels", f"{name}.steps"], [name], axis=axis))
+        # Not DequantizeLinear, with which ONNX Runtime rounds the layer's inputs too, and doubles the error.
+        restoring += [
+            helper.make_node("Cast", [f"{name}.levels"], [f"{name}.floats"], to=onnx.TensorProto.FLOAT),
+            helper.make_node("Mul", [f"{name}.floats", f"{name}.steps"], [name]),
+        ]
     nodes = [*restoring, *graph.node]
     del graph.node[:]
     graph.node.extend(nodes)

@@ -98,17 +98,22 @@ class Whitening(Adapter):
         return directions @ self.factor.T / self.weights
 
     def portable(self) -> Adapter:
-        return InvertedWhitening(self.centre, self._whiten(torch.eye(len(self.centre))), self.weights)
+        matrix = self._whiten(torch.eye(len(self.centre)))
+        diagonal = matrix.diagonal().clone()
+        return InvertedWhitening(self.centre, matrix.fill_diagonal_(0), self.weights, diagonal=diagonal)
 
     def refit(self, mu: Tensor, labels: Tensor) -> Adapter:
         return fit_whitening(mu, labels, self.weights, self.variation)
 
 
+@dataclass(frozen=True, kw_only=True)
 class InvertedWhitening(Whitening):
-    """`factor` is the whitening matrix itself."""
+    """`factor` is the whitening matrix itself, without its diagonal. That dwarfs the rest, which 8 bits would lose."""
+
+    diagonal: Tensor  # [width]
 
     def _whiten(self, centred: Tensor) -> Tensor:
-        return centred @ self.factor
+        return centred @ self.factor + centred * self.diagonal
 
 
 def fit_whitening(
