@@ -12,6 +12,7 @@ from app.encoding.bases import ensure_base
 from app.encoding.encoder import Encoder
 from app.encoding.runtimes.hardware import Hardware
 from app.errors import NightschoolError, StoreUnavailable
+from app.serving.examiner import Examiner
 from app.serving.recorder import WRITE_SECONDS, Recorder
 from app.serving.registry import Registry
 from app.serving.testing import TestRuns
@@ -43,7 +44,7 @@ class Service:
             capacity=settings.max_loaded_classifiers,
             most_networks=settings.max_loaded_networks,
         )
-        self.recorder, self.test_runs = Recorder(self.store), TestRuns()
+        self.recorder, self.test_runs, self.examiner = Recorder(self.store), TestRuns(), Examiner(self.store)
         self._default_encoder: Encoder | None = None  # held so that it stays compiled for new classifiers
         self._stopping, self._threads = threading.Event(), list[threading.Thread]()
 

@@ -36,7 +36,7 @@ def estimate(server: Server, data: Path, seed: int, *, stream: str) -> Figures:
     (days, test), classifier = STREAMS[stream](data, seed), server.create()
     classifier.teach([sample for day in days for sample in day])
     classifier.teach(test, split="test")
-    insight, evaluation = server.call("GET", f"{classifier.path}/insight"), classifier.judged(0)
+    insight, evaluation = server.call("GET", f"{classifier.path}/insight?wait=true"), classifier.judged(0)
     return {
         "insight": 100 * insight["accuracy"],
         "it says that it cannot know": insight["doubt"] is not None,

@@ -161,7 +161,7 @@ class Classifier:
 
     def settled(self, samples: Sequence[Sample], **query: Any) -> list[dict[str, Any]]:
         """Predict once the day's refit is over."""
-        self.server.call("GET", f"{self.path}/insight")  # returns once the adapter is fitted
+        self.server.call("GET", f"{self.path}/insight?wait=true")  # returns once the adapter is fitted
         return self.predict(samples, **query)
 
     def guesses(self, samples: Sequence[Sample]) -> list[str]:

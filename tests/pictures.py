@@ -5,6 +5,7 @@ import random
 
 from PIL import Image, ImageDraw
 
+from app.cli.drawings import drawing
 from benchmarks.image_sets import Sample
 
 SHAPES = ("ring", "box", "cross")
@@ -15,26 +16,6 @@ def saved(image, format="PNG", **options):
     buffer = io.BytesIO()
     image.save(buffer, format, **options)
     return buffer.getvalue()
-
-
-def drawing(shape, seed):
-    """Colour, place and size vary and say nothing of the label, so raw pixels tell the shapes apart poorly."""
-    chance = random.Random(f"{shape}{seed}")
-    image = Image.new("RGB", (64, 64), tuple(chance.randrange(90) for _ in range(3)))
-    pen, ink = ImageDraw.Draw(image), tuple(chance.randrange(150, 256) for _ in range(3))
-    radius = chance.randrange(13, 22)
-    x, y = (chance.randrange(radius + 2, 62 - radius) for _ in range(2))
-    left, top, right, bottom = box = (x - radius, y - radius, x + radius, y + radius)
-    if shape == "ring":
-        pen.ellipse(box, outline=ink, width=5)
-    elif shape == "box":
-        pen.rectangle(box, outline=ink, width=5)
-    elif shape == "cross":
-        pen.line(box, ink, 5)
-        pen.line((left, bottom, right, top), ink, 5)
-    else:
-        pen.polygon([(x, top), (left, bottom), (right, bottom)], ink)
-    return image
 
 
 def shapes(count, *, start=0, labels=SHAPES):

@@ -40,8 +40,13 @@ class Decided(Count):
 
 
 @router.get("/insight")
-def get_insight(name: str, service: TheService, suspects: Annotated[int, Query(ge=0, le=10_000)] = 100) -> Insight:
-    return insight(service, name, suspect_count=suspects)
+def get_insight(
+    name: str,
+    service: TheService,
+    suspects: Annotated[int, Query(ge=0, le=10_000)] = 100,
+    wait: Annotated[bool, Query(description="Wait until it is up to date, however large the classifier.")] = False,
+) -> Insight:
+    return insight(service, name, suspect_count=suspects, wait=wait)
 
 
 @router.get("/review")

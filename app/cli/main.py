@@ -1,6 +1,6 @@
-"""The commands that need the server's package, added to the client's. Only `serve` and `worker` import torch."""
+"""The commands that need the server's package, added to the client's. Each imports torch only if it runs."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import BadParameter
@@ -48,6 +48,18 @@ def worker(data_dir: DataDir = None) -> None:
         from worker.process.clock import work
 
         work(settings)
+
+
+@cli.command(rich_help_panel=PANEL)
+def check_gpu(
+    device: Annotated[Literal["cuda", "cpu"], typer.Option(help="With cpu, the same steps need no GPU.")] = "cuda",
+) -> None:
+    """Teach, sleep and serve drawn shapes on the GPU, and compare with the CPU. It leaves your data alone."""
+    with settings_or_exit() as settings:
+        from app.cli.check_gpu import check_device
+
+        if not check_device(settings, device):
+            raise typer.Exit(1)
 
 
 @cli.command(rich_help_panel=PANEL)

@@ -1,8 +1,7 @@
 """A version as one ONNX file."""
 
 import json
-
-import torch
+from concurrent.futures import ThreadPoolExecutor
 
 from app.encoding.runtimes.portable import Portable
 from app.encoding.version_files import MODEL_LOCK, read_version
@@ -26,11 +25,10 @@ def export_version(service: Service, name: str, number: int, *, in_8_bits: bool 
     taught = served.taught(classifier)
     if not taught.members:
         raise Conflict(f"Classifier {name!r} has no labelled samples, so there is nothing to export. Teach it first.")
-    label_ids, labels = columns_of(taught.members)
-    mu, fresh = mu_of(taught.members), torch.tensor([m.fresh for m in taught.members])
+    members, (label_ids, _) = taught.members, columns_of(taught.members)
     network = read_version(service.store.blobs, version.folder, version.manifest_sha256).load_network()
-    if 4 * (mu.numel() + sum(weight.numel() for weight in network.parameters())) > 0.95 * MOST_BYTES:
-        raise Conflict(f"Version {number} with its {len(mu)} templates is past ONNX's limit of 2 GB for one file.")
+    if len(members) * served.encoder.mu_bytes + sum(weight.nbytes for weight in network.parameters()) > 0.95 * MOST_BYTES:
+        raise Conflict(f"Version {number} with its {len(members)} templates is past ONNX's limit of 2 GB for one file.")
     metadata = {
         "classifier": name,
         "version": number,
@@ -42,6 +40,7 @@ def export_version(service: Service, name: str, number: int, *, in_8_bits: bool 
     normal, bank = taught.normal_label_id, taught.bank
     inspection = (label_ids.index(normal), bank) if normal and bank else None
     network = served.encoder.as_served(network)
-    portable = Portable(network, taught.adapter, taught.calibration, mu, labels, fresh, inspection)
+    with ThreadPoolExecutor(service.hardware.threads) as pool:
+        portable = Portable(network, taught.adapter, taught.calibration, members, inspection, pool)
     with MODEL_LOCK:
         return portable.as_onnx({"nightschool": json.dumps(metadata)}, in_8_bits=in_8_bits)

@@ -42,7 +42,7 @@ def activate(
         version = get_version(connection, classifier, number)
         refuse_loss(connection, classifier, version)
     with registry.swap_lock(classifier.id):
-        served = registry.load(version)
+        served = registry.prepare(classifier, version)
         if classifier.active_version != number:
             not_found = encode_missing(store, version, served.encoder, after_change=version.snapshot_change)
             refuse_missing_images(store, not_found)

@@ -119,14 +119,28 @@ class Registry:
     def load(self, version: Row) -> Served:
         served = Served(self._store, self._hardware, version, self.encoder(version.folder, version.manifest_sha256))
         served.sync(0)
-        served.refit()
+        served.refit(threads=self._hardware.threads)
         with self._store.read() as connection:
             change = reread_classifier(connection, version.classifier_id).change
         served.sync(change)  # what arrived during the load, so that no request has to encode it
         return served
 
-    def install(self, served: Served) -> None:
+    def prepare(self, classifier: Row, version: Row) -> Served:
+        """Return a version that is ready to be installed. If it is loaded already, only its files are checked."""
         with self._lock:
+            loaded = [self._served.get(classifier.id), *(served for served, _ in self._on_trial.values())]
+        if (served := next((own for own in loaded if own and own.version.id == version.id), None)) is None:
+            return self.load(version)
+        read_version(self._store.blobs, version.folder, version.manifest_sha256)
+        served.sync(classifier.change)
+        return served
+
+    def install(self, served: Served) -> None:
+        """The version that it replaces stays on trial, so that a rollback need not load it again."""
+        if (replaced := self._served.get(served.version.classifier_id)) and replaced is not served:
+            self._keep_on_trial(replaced)
+        with self._lock:
+            self._on_trial = {id: own for id, own in self._on_trial.items() if id != served.version.id}
             self._served[served.version.classifier_id] = served
             self._served.move_to_end(served.version.classifier_id)
             while len(self._served) > self._capacity:

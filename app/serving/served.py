@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -179,12 +180,12 @@ class Served:
             self._changed_at + QUIET_SECONDS, self._rested_at
         )
 
-    def refit(self) -> None:
+    def refit(self, *, threads: int = 1) -> None:
         """Fit adapter and calibration beside the support set that is answering, then put the new one in its place."""
         started = time.monotonic()
         with self._lock:
             before, change, self._changed_at = dict(self._members), self._change, None
-        support, near = self._fit([before[sample_id] for sample_id in sorted(before)])
+        support, near = self._fit([before[sample_id] for sample_id in sorted(before)], threads)
         with self._lock:
             if change < self._fitted_change:  # a later refit was quicker
                 return
@@ -194,7 +195,7 @@ class Served:
             self._inspector.fit()
         self._rested_at = time.monotonic() + REST_IN_REFITS * (time.monotonic() - started)
 
-    def _fit(self, everyone: Sequence[Member]) -> tuple[SupportSet, float]:
+    def _fit(self, everyone: Sequence[Member], threads: int) -> tuple[SupportSet, float]:
         """Return the support set, and the distance of a near-copy."""
         if not (members := everyone):
             return SupportSet(Plain(), Calibration()), 0.0
@@ -219,10 +220,11 @@ class Served:
         )
         adapter = fit_adapter(self.encoder.files.description, day, self._k)
         trained = torch.tensor([member.trained for member in members])
-        calibration = calibrate(adapter, day.mu, day.labels, day.fresh, trained)
-        return SupportSet(adapter, calibration, everyone), copy_distance(
-            day.mu, day.labels, is_trained=bool(trained.any())
-        )
+        with ThreadPoolExecutor(threads) as pool:
+            calibrating = pool.submit(calibrate, adapter, day.mu, day.labels, day.fresh, trained)
+            support = SupportSet(adapter, Calibration(), everyone, pool)
+            support.calibration = calibrating.result()
+        return support, copy_distance(day.mu, day.labels, is_trained=bool(trained.any()))
 
     def _label_ids(self, names: Collection[str]) -> set[str]:
         ids = {row.name: id for id, row in self._labels.items() if row.name in names and self._support.has_label(id)}

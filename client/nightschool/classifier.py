@@ -167,8 +167,9 @@ class Classifier:
         """Delete a label with its samples."""
         self._connection.call("DELETE", label_path(self._connection, self.name, label))
 
-    def insight(self, *, suspects: int | None = None) -> replies.Insight:
-        return replies.Insight.of(self._get(f"{self._path}/insight", suspects=suspects))
+    def insight(self, *, suspects: int | None = None, wait: bool = True) -> replies.Insight:
+        """Without `wait`, a large classifier answers at once with what it has, and `up_to_date` says so."""
+        return replies.Insight.of(self._get(f"{self._path}/insight", suspects=suspects, wait=wait))
 
     def review(self, count: int = 100) -> list[replies.Waiting]:
         """Return the samples without a label that are most useful to label."""

@@ -146,6 +146,7 @@ class Insight(Record):
     confusions: list[Confusion] = field(repr=False)
     suspects: list[Suspect] = field(repr=False)
     twins: list[Twin] = field(repr=False)
+    up_to_date: bool = field(repr=False)
 
 
 class Waiting(Record):

@@ -2,16 +2,18 @@
 
 import logging
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 
 import torch
 from torch import Tensor, nn
 
 from app.encoding.runtimes.small_file import store_in_8_bits
-from app.learning.matching.adapter import Adapter
+from app.learning.matching.adapter import Adapted, Adapter, split_length
 from app.learning.matching.confidence import Calibration, with_defects
 from app.learning.matching.patch_bank import PatchBank
-from app.learning.matching.scores import match, prototypes_of
+from app.learning.matching.scores import Prototypes, match
+from app.learning.matching.support import Member, adapt, columns_of, mu_of
 from app.learning.networks.network import Network
 
 OPSET = 18
@@ -23,21 +25,28 @@ class Portable(nn.Module):
         network: Network,
         adapter: Adapter,
         calibration: Calibration,
-        mu: Tensor,
-        labels: Tensor,
-        fresh: Tensor,
+        members: Sequence[Member],
         inspection: tuple[int, PatchBank] | None = None,  # the normal label's number, and its bank
+        pool: Executor | None = None,
     ) -> None:
         super().__init__()
         self.network, self._adapter, self._calibration = network, adapter.portable(), calibration
-        self._templates, self._labels, self._inspection = adapter.templates(mu, fresh), labels, inspection
-        self._prototypes = prototypes_of(self._templates, labels, int(labels.max()) + 1)
+        label_ids, self._labels = columns_of(members)
+        self._inspection, width = inspection, adapter.queries(mu_of(members[:1])).directions.shape[1]
+        # The directions are most of a large file. In 16 bits, a similarity is still right to four decimals.
+        self._directions, self._lengths = torch.empty(len(members), width, dtype=torch.half), torch.empty(len(members))
+        sums = torch.zeros(len(label_ids), width)
+        for rows, (directions, lengths) in adapt(adapter, members, pool):
+            self._directions[rows], self._lengths[rows] = directions, lengths
+            sums.index_add_(0, self._labels[rows], directions)
+        self._prototypes = Prototypes.of(*split_length(sums), self._labels.bincount())
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         """Map one uint8 image [size, size, 3] to each label's confidence, and the novelty."""
         templates, patches = self.network.templates_and_patches(image[None])
         queries = self._adapter.queries(templates[:, 0])
-        found = match(self._adapter, queries, self._templates, self._labels, self._prototypes)
+        taught = Adapted(self._directions.float(), self._lengths)
+        found = match(self._adapter, queries, taught, self._labels, self._prototypes)
         novelty = self._calibration.novelty(found.signs)
         if self._inspection:
             normal_column, bank = self._inspection

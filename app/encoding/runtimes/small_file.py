@@ -10,6 +10,7 @@ FEWEST_SHARING = 16  # values to a scale, which takes the room of four
 COLOURS = 3  # the kernel that reads them is small, and rounding it moves answers more than any other
 # A server that computes in 8 or 7 bits has rounded its weights to one of these already, and then nothing more is lost.
 HIGHEST_LEVELS = (127, 63)
+FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
 
 
 def _rounded(
@@ -28,9 +29,9 @@ def store_in_8_bits(model: onnx.ModelProto) -> None:
     kernels = {node.input[1] for node in graph.node if node.op_type == "Conv"}
     for tensor in list(graph.initializer):
         is_matrix = len(tensor.dims) == 2 or (tensor.name in kernels and tensor.dims[1] > COLOURS)
-        if not is_matrix or tensor.data_type != onnx.TensorProto.FLOAT or np.prod(tensor.dims) < FEWEST_VALUES:
+        if not is_matrix or tensor.data_type not in FLOATS or np.prod(tensor.dims) < FEWEST_VALUES:
             continue
-        values, name = numpy_helper.to_array(tensor), tensor.name
+        values, name, kind = numpy_helper.to_array(tensor).astype(np.float32), tensor.name, tensor.data_type
         axes = [axis for axis in (0, values.ndim - 1) if values.size >= FEWEST_SHARING * values.shape[axis]]
         if not axes:
             continue
@@ -41,7 +42,8 @@ def store_in_8_bits(model: onnx.ModelProto) -> None:
         # Not DequantizeLinear, with which ONNX Runtime rounds the layer's inputs too, and doubles the error.
         restoring += [
             helper.make_node("Cast", [f"{name}.levels"], [f"{name}.floats"], to=onnx.TensorProto.FLOAT),
-            helper.make_node("Mul", [f"{name}.floats", f"{name}.steps"], [name]),
+            helper.make_node("Mul", [f"{name}.floats", f"{name}.steps"], [f"{name}.scaled"]),
+            helper.make_node("Cast", [f"{name}.scaled"], [name], to=kind),
         ]
     nodes = [*restoring, *graph.node]
     del graph.node[:]

@@ -16,6 +16,7 @@ FEW_COVARIANCE_ROWS, COVARIANCE_ROWS_PER_LABEL = 20, 100
 COVARIANCE_ROWS = 8000  # in all, which bounds the time of a fit
 PRIOR_ROWS_PER_DIMENSION = 0.15  # how many rows the identity is worth beside the measured covariance
 LEAST_SHRINKAGE = 0.05  # its least share, so that no direction is stretched without bound
+SCATTER_COLUMNS = 256  # at a time: narrow enough to skip most of the upper triangle, and wide enough to multiply fast
 
 
 class Variation(NamedTuple):
@@ -83,7 +84,8 @@ class Whitening(Adapter):
         return split_length(self._whiten(self._centred(mu)))
 
     def _centred(self, mu: Tensor) -> Tensor:
-        return normalize(mu.float() * self.weights, dim=1) - self.centre
+        weighted = mu.float() * self.weights
+        return weighted.div_(weighted.norm(dim=1, keepdim=True).clamp(min=1e-12)).sub_(self.centre)
 
     def _whiten(self, centred: Tensor) -> Tensor:
         return torch.linalg.solve_triangular(self.factor, centred.T, upper=False).T
@@ -136,10 +138,20 @@ def fit_whitening(
     if variation is not None:
         residuals = torch.cat([residuals, variation.factor.float() * weights / lengths.mean()])
         row_count += variation.row_count
-    scatter = residuals.T @ residuals
+    scatter = _lower_scatter(residuals)
     prior = PRIOR_ROWS_PER_DIMENSION * width
     shrinkage = max(LEAST_SHRINKAGE, prior / (prior + row_count))
     covariance = scatter.mul_((1 - shrinkage) * width / scatter.trace().clamp(min=1e-6))
     covariance.diagonal().add_(shrinkage)
     factor = torch.linalg.cholesky(covariance).contiguous()  # which solves faster
     return Whitening(centre, factor, weights, variation)
+
+
+def _lower_scatter(residuals: Tensor) -> Tensor:
+    """Return `residuals.T @ residuals` on and below the diagonal, which is all that Cholesky's method reads."""
+    width = residuals.shape[1]
+    scatter = torch.zeros(width, width)
+    for start in range(0, width, SCATTER_COLUMNS):
+        columns = slice(start, start + SCATTER_COLUMNS)
+        scatter[start:, columns] = residuals[:, start:].T @ residuals[:, columns]
+    return scatter

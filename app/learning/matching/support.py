@@ -1,6 +1,7 @@
 """The support set: adapted templates that change one sample at a time, and the answer that they give to a query."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
@@ -16,7 +17,8 @@ from app.learning.matching.search import SKETCH_WIDTH, shortlist, sketch
 
 MOST_COMPARED = 8192
 FEWEST_SHORTLISTED = 1024
-PUT_AT_ONCE = 2048
+ADAPTED_AT_ONCE = 1024  # 9 MB at the default width, which the allocator reuses and need not ask the system for
+MOST_PARTS_AHEAD = 16
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -41,6 +43,20 @@ def columns_of(members: Sequence[Member]) -> tuple[list[str], Tensor]:
     return list(columns), labels
 
 
+def adapt(
+    adapter: Adapter, members: Sequence[Member], pool: Executor | None = None
+) -> Iterator[tuple[slice, Adapted]]:
+    """Yield the members' places and adapted templates, a part at a time. A `pool` changes only how long it takes."""
+
+    def adapt_from(start: int) -> tuple[slice, Adapted]:
+        part = members[start : start + ADAPTED_AT_ONCE]
+        fresh = torch.tensor([member.fresh for member in part])
+        return slice(start, start + len(part)), adapter.templates(mu_of(part), fresh)
+
+    starts = range(0, len(members), ADAPTED_AT_ONCE)
+    return pool.map(adapt_from, starts, buffersize=MOST_PARTS_AHEAD) if pool else map(adapt_from, starts)
+
+
 @dataclass(frozen=True)
 class Answer:
     novelty: float
@@ -63,7 +79,7 @@ class SupportSet:
     members that the sketches shortlist.
     """
 
-    def __init__(self, adapter: Adapter, calibration: Calibration, members: Sequence[Member] = ()) -> None:
+    def __init__(self, adapter: Adapter, calibration: Calibration, members: Sequence[Member] = (), pool: Executor | None = None) -> None:
         self.adapter, self.calibration = adapter, calibration
         self._is_large = len(members) > MOST_COMPARED and isinstance(adapter, Whitening)
         self._members: list[Member] = []
@@ -75,7 +91,7 @@ class SupportSet:
         self._sums, self._prototypes, self._counts = torch.empty(0, 0), torch.empty(0, 0), torch.empty(0).long()
         self._sum_lengths = torch.empty(0)
         self._current: Prototypes | None = None  # made from those when an answer first needs it
-        self.put(members)
+        self.put(members, pool)
 
     def __len__(self) -> int:
         return len(self._members)
@@ -83,7 +99,7 @@ class SupportSet:
     def has_label(self, label_id: str) -> bool:
         return label_id in self._columns and bool(self._counts[self._columns[label_id]])
 
-    def put(self, members: Sequence[Member]) -> None:
+    def put(self, members: Sequence[Member], pool: Executor | None = None) -> None:
         """Add members, in place of any with the same sample id."""
         self.remove([member.sample_id for member in members])
         first = len(self._members)
@@ -92,20 +108,17 @@ class SupportSet:
             self._members.append(member)
             if self._columns.setdefault(member.label_id, len(self._label_ids)) == len(self._label_ids):
                 self._label_ids.append(member.label_id)
-        for start in range(first, len(self._members), PUT_AT_ONCE):
-            part = self._members[start : start + PUT_AT_ONCE]
-            directions, lengths = self._adapted(part)
+        for places, (directions, lengths) in adapt(self.adapter, members, pool):
             self._make_room(directions.shape[1])
-            rows = slice(start, start + len(part))
+            rows = slice(first + places.start, first + places.stop)
             self._directions[rows], self._lengths[rows] = sketch(directions) if self._is_large else directions, lengths
-            self._labels[rows] = torch.tensor([self._columns[member.label_id] for member in part])
+            self._labels[rows] = torch.tensor([self._columns[member.label_id] for member in members[places]])
             self._count(self._labels[rows], directions, sign=1)
 
     def remove(self, sample_ids: Collection[str]) -> None:
         leaving = sorted({self._rows[sample_id] for sample_id in sample_ids if sample_id in self._rows})
-        for start in range(0, len(leaving), PUT_AT_ONCE):
-            rows = leaving[start : start + PUT_AT_ONCE]
-            self._count(self._labels[rows], self._adapted([self._members[row] for row in rows]).directions, sign=-1)
+        for places, (directions, _) in adapt(self.adapter, [self._members[row] for row in leaving]):
+            self._count(self._labels[leaving[places]], directions, sign=-1)
         for sample_id in sample_ids:
             if (row := self._rows.pop(sample_id, None)) is not None:
                 last = self._members.pop()
@@ -197,9 +210,6 @@ class SupportSet:
         self._prototypes = _with_room(self._prototypes, label_count, width)
         self._sum_lengths = _with_room(self._sum_lengths, label_count)
         self._counts = _with_room(self._counts, label_count)
-
-    def _adapted(self, members: Sequence[Member]) -> Adapted:
-        return self.adapter.templates(mu_of(members), torch.tensor([member.fresh for member in members]))
 
     def _count(self, labels: Tensor, directions: Tensor, *, sign: int) -> None:
         self._counts.index_add_(0, labels, torch.ones_like(labels), alpha=sign)

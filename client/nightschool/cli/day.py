@@ -63,7 +63,7 @@ def print_confusions(confusions: list[dict[str, Any]]) -> None:
 def insight(name: Name, as_json: AsJson = False) -> None:
     """Estimate accuracy, and list confusions, suspected wrong labels and labels that need samples."""
     with connect() as client:
-        found = client.call("GET", f"{path_of(name)}/insight")
+        found = client.call("GET", f"{path_of(name)}/insight", params={"wait": True})
     if as_json:
         return print_json(found)
     rows = [

@@ -103,7 +103,9 @@ export default function Review({ name, path }) {
     return { items: page.items.map(item), total: page.waiting };
   };
   const loadInsight = async (signal) => {
-    const found = await call("GET", `${path}/insight`, { query: { suspects: SHOWN }, signal });
+    const ask = (wait) => call("GET", `${path}/insight`, { query: { suspects: SHOWN, wait }, signal });
+    const latest = await ask(false);
+    const found = latest.up_to_date || latest.suspects.length ? latest : await ask(true);
     const choices = (suspect) => [{ label: suspect.suggested_label, detail: percent(suspect.confidence) }, { label: suspect.label, detail: "keep" }];
     return { ...found, items: found.suspects.map((suspect) => ({ ...suspect, id: suspect.sample_id, choices: choices(suspect) })) };
   };
