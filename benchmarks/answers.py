@@ -75,7 +75,9 @@ def wrong_labels(server: Server, data: Path, seed: int) -> Figures:
     taught = flipped(train, seed)
     ids = classifier.teach(taught)
     flips = {id: right.label for id, right, given in zip(ids, train, taught, strict=True) if right != given}
-    suspects = server.call("GET", f"{classifier.path}/insight", params={"suspects": len(train) // 10, "wait": True})["suspects"]
+    suspects = server.call("GET", f"{classifier.path}/insight", params={"suspects": len(train) // 10, "wait": True})[
+        "suspects"
+    ]
     _decide(classifier, flips)
     answers = classifier.settled(test := load(data / "cifar100.npz", "test", per_label=10))
     return {

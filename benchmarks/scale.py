@@ -14,11 +14,12 @@ from pathlib import Path
 import sqlalchemy as sa
 import torch
 
+import nightschool
 from app.encoding.encoder import pack, unpack
 from app.encoding.patches import write_patches
 from app.store.blobs import version_key
 from app.store.queries import active_version, add_templates, ensure_labels, get_classifier, next_change, template_under
-from app.store.tables import new_id, samples, templates, versions
+from app.store.tables import classifiers, new_id, samples, templates, versions
 from benchmarks.harness import Figures, parse_arguments, print_table, run_all
 from benchmarks.image_sets import Sample, load, shots
 from benchmarks.processes import peak_megabytes, resident_megabytes
@@ -46,6 +47,19 @@ def fill(classifier: Classifier, label_count: int) -> None:
     store.close()
 
 
+def copy_version(classifier: Classifier) -> None:
+    """Store version 0 again as version 1, so that there is one to activate which has never been loaded."""
+    store, copy_id = classifier.server.open_store(), new_id()
+    with store.write() as connection:
+        version = active_version(connection, get_classifier(connection, classifier.name))
+        connection.execute(versions.insert().values(version._asdict() | {"id": copy_id, "number": 1}))
+        connection.execute(classifiers.update().where(classifiers.c.id == version.classifier_id).values(last_version=1))
+        columns = [sa.literal(copy_id) if column is templates.c.version_id else column for column in templates.c]
+        copies = sa.select(*columns).where(templates.c.version_id == version.id)
+        connection.execute(templates.insert().from_select(templates.c.keys(), copies))
+    store.close()
+
+
 def features(classifier: Classifier, image: bytes) -> dict[str, Callable[[], object]]:
     """A change is timed with the prediction after it, which is what applies it."""
     server, path, name = classifier.server, classifier.path, classifier.name
@@ -57,6 +71,11 @@ def features(classifier: Classifier, image: bytes) -> dict[str, Callable[[], obj
         server.call(method, f"{path}/{route}", **options)
         sender(server.http, f"/v1{path}/predict")(image)
 
+    def client() -> nightschool.Classifier:
+        return nightschool.Client(str(server.http.base_url), server.environment["NIGHTSCHOOL_ADMIN_KEY"]).classifier(
+            name
+        )
+
     def give_feedback() -> None:
         [answer] = sender(server.http, f"/v1{path}/predict")(image)["predictions"]
         server.call("POST", f"{path}/predictions/{answer['id']}/feedback", json={"label": label["name"]})
@@ -66,6 +85,7 @@ def features(classifier: Classifier, image: bytes) -> dict[str, Callable[[], obj
         "list 1,000 samples": partial(server.call, "GET", f"{path}/samples", params={"limit": 1000}),
         "list all labels": partial(server.items, f"{path}/labels"),
         "insight": partial(server.call, "GET", f"{path}/insight"),
+        "insight, until it is up to date": partial(server.call, "GET", f"{path}/insight?wait=true"),
         "map": partial(server.call, "GET", f"/admin{path}/versions/0/map"),
         "`nightschool classifiers`": partial(server.command_line, "classifiers"),
         "`nightschool insight`": partial(server.command_line, "insight", name),
@@ -76,7 +96,11 @@ def features(classifier: Classifier, image: bytes) -> dict[str, Callable[[], obj
         "predict, then feedback": give_feedback,
         "stats": partial(server.call, "GET", f"{path}/stats"),
         "`nightschool stats`": partial(server.command_line, "stats", name),
-        "activate a version": partial(classifier.activate, 0),
+        "the client's stats": lambda: client().stats(),
+        "the client's insight": lambda: client().insight(),
+        "the client's prediction": lambda: client().predict(image),
+        "activate a version": partial(classifier.activate, 1),
+        "roll back": partial(classifier.activate, 0),
         "export as ONNX": lambda: server.http.get(f"/v1/admin{path}/versions/0/onnx").raise_for_status(),
         "relabel, then predict": partial(change, "PATCH", f"samples/{first['id']}", json={"label": "moved"}),
         "delete, then predict": partial(change, "DELETE", f"samples/{second['id']}"),
@@ -91,6 +115,7 @@ def sized(server: Server, data: Path, seed: int, *, label_count: int) -> Figures
     classifier = server.create()
     server.kill()
     fill(classifier, label_count)
+    copy_version(classifier)
     figures, predict = {"ready, ms": milliseconds(server.start)}, sender(server.http, f"/v1{classifier.path}/predict")
     time.sleep(5)  # the worker starts
     figures |= {"predict, median ms": median_ms(predict, images), "a second": throughput(predict, images)[0]}

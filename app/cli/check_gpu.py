@@ -32,11 +32,13 @@ from worker.night.run import run_night
 FIRST_SHAPES, LATER_SHAPES = ("ring", "box"), ("cross", "triangle")
 TAUGHT_SEEDS, ASKED_SEEDS = range(10), range(10, 20)  # two shapes give the 20 images that `pixels` needs to sleep
 LEAST_AGREEMENT = 0.9  # of the two devices' answers; rounding may turn a close call
+LEAST_GAIN = 0.003  # in the share that the labels explain. These nights add 0.02 or more, and rounding far less.
 TIMED_SECONDS = 3
-# Short nights, which still take enough steps to capture a CUDA graph and to replay it.
-SLEEP = NightRequest(method="sleep", gate=False, options={"effort": 0.3, "details": False})
-SWRL = NightRequest(method="swrl", gate=False, options={"effort": 0.4, "ripple_steps": 3})
-PIXELS = NightRequest(method="sleep", gate=False, options={"initial_steps": 150})
+# Short nights at a high rate, which still take enough steps to capture a CUDA graph and to replay it.
+BRIEFLY = {"effort": 0.4, "details": False, "learning_rate": 1e-4}
+SLEEP = NightRequest(method="sleep", gate=False, options=BRIEFLY)
+SWRL = NightRequest(method="swrl", gate=False, options=BRIEFLY | {"top_learning_rate": 4e-4, "ripple_steps": 3})
+PIXELS = NightRequest(method="sleep", gate=False, options={"initial_steps": 40})
 
 
 class Failed(NightschoolError):
@@ -107,7 +109,8 @@ class Check:
 
     def _separation(self, name: str, shapes: Sequence[str]) -> float:
         mu, _ = self._ask(self._tested, name, self._images(shapes, TAUGHT_SEEDS))
-        return explained_share(mu, torch.arange(len(shapes)).repeat_interleave(len(TAUGHT_SEEDS)))
+        highest = mu[:, -mu.shape[1] // 3 :]  # the first features show colour, and SWRL leaves them alone
+        return explained_share(highest, torch.arange(len(shapes)).repeat_interleave(len(TAUGHT_SEEDS)))
 
     def _night(self, name: str, request: NightRequest, shapes: Sequence[str]) -> str:
         store, before = self._tested.store, self._separation(name, shapes)
@@ -121,7 +124,7 @@ class Check:
             attempt.give_up(NightState.FAILED, "The check ended it.")  # unless it has ended, so that the next can run
         seconds, after = get_night(store, night_id)[0]["report"]["seconds"], self._separation(name, shapes)
         learnt = f"The labels explain {after:.1%} of how the images differ, and {before:.1%} before."
-        if not after > before:
+        if not after > before + LEAST_GAIN:
             raise Failed(f"It learnt nothing. {learnt}")
         return f"It took {seconds:.0f} s. {learnt} {self._compare(name, shapes)}"
 

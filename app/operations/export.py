@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from app.encoding.runtimes.portable import Portable
 from app.encoding.version_files import MODEL_LOCK, read_version
 from app.errors import Conflict
-from app.learning.matching.support import columns_of, mu_of
+from app.learning.matching.support import columns_of
 from app.operations.predict import most_novelty
 from app.service import Service
 from app.store.activation import refuse_loss
@@ -27,7 +27,10 @@ def export_version(service: Service, name: str, number: int, *, in_8_bits: bool 
         raise Conflict(f"Classifier {name!r} has no labelled samples, so there is nothing to export. Teach it first.")
     members, (label_ids, _) = taught.members, columns_of(taught.members)
     network = read_version(service.store.blobs, version.folder, version.manifest_sha256).load_network()
-    if len(members) * served.encoder.mu_bytes + sum(weight.nbytes for weight in network.parameters()) > 0.95 * MOST_BYTES:
+    if (
+        len(members) * served.encoder.mu_bytes + sum(weight.nbytes for weight in network.parameters())
+        > 0.95 * MOST_BYTES
+    ):
         raise Conflict(f"Version {number} with its {len(members)} templates is past ONNX's limit of 2 GB for one file.")
     metadata = {
         "classifier": name,

@@ -30,4 +30,6 @@ class CompiledCopy:
 
 
 def _digest(recipe: str, model: bytes) -> bytes:
-    return hashlib.sha256(recipe.encode() + model).digest()
+    digest = hashlib.sha256(recipe.encode())
+    digest.update(model)
+    return digest.digest()

@@ -43,9 +43,7 @@ def columns_of(members: Sequence[Member]) -> tuple[list[str], Tensor]:
     return list(columns), labels
 
 
-def adapt(
-    adapter: Adapter, members: Sequence[Member], pool: Executor | None = None
-) -> Iterator[tuple[slice, Adapted]]:
+def adapt(adapter: Adapter, members: Sequence[Member], pool: Executor | None = None) -> Iterator[tuple[slice, Adapted]]:
     """Yield the members' places and adapted templates, a part at a time. A `pool` changes only how long it takes."""
 
     def adapt_from(start: int) -> tuple[slice, Adapted]:
@@ -79,7 +77,9 @@ class SupportSet:
     members that the sketches shortlist.
     """
 
-    def __init__(self, adapter: Adapter, calibration: Calibration, members: Sequence[Member] = (), pool: Executor | None = None) -> None:
+    def __init__(
+        self, adapter: Adapter, calibration: Calibration, members: Sequence[Member] = (), pool: Executor | None = None
+    ) -> None:
         self.adapter, self.calibration = adapter, calibration
         self._is_large = len(members) > MOST_COMPARED and isinstance(adapter, Whitening)
         self._members: list[Member] = []
