@@ -3,8 +3,6 @@
 The samples are random templates written straight into the store, since encoding 100,000 images takes an hour.
 """
 
-import os
-import shutil
 import statistics
 import time
 from collections.abc import Callable
@@ -17,11 +15,11 @@ import torch
 import nightschool
 from app.encoding.encoder import pack, unpack
 from app.encoding.patches import write_patches
-from app.store.blobs import version_key
 from app.store.queries import active_version, add_templates, ensure_labels, get_classifier, next_change, template_under
 from app.store.tables import classifiers, new_id, samples, templates, versions
 from benchmarks.harness import Figures, parse_arguments, print_table, run_all
 from benchmarks.image_sets import Sample, load, shots
+from benchmarks.lending import lend_network
 from benchmarks.processes import peak_megabytes, resident_megabytes
 from benchmarks.server import Classifier, Server
 from benchmarks.timing import median_ms, milliseconds, sender, throughput
@@ -133,17 +131,9 @@ def many(server: Server, data: Path, seed: int) -> Figures:
     taught, slept = shots(load(data / "eurosat.zip", "train"), 1, seed), server.create(input_size=224)
     slept.teach(taught)
     slept.night(gate=False, options={"effort": 0.01})
-    everyone, store = [slept, *(server.create() for _ in range(SLEPT - 1))], server.open_store()
+    everyone = [slept, *(server.create() for _ in range(SLEPT - 1))]
     server.kill()
-    with store.write() as connection:
-        source = active_version(connection, get_classifier(connection, slept.name))
-        for own in everyone[1:]:
-            version = active_version(connection, get_classifier(connection, own.name))
-            folder = version_key(version.classifier_id, version.id)
-            shutil.copytree(*map(store.blobs.local_folder, (source.folder, folder)), copy_function=os.link)
-            copied = {"folder": folder, "manifest_sha256": source.manifest_sha256}
-            connection.execute(versions.update().where(versions.c.id == version.id).values(copied))
-    store.close()
+    lend_network(slept, everyone[1:])
     figures = {"ready, ms": milliseconds(server.start)}
     for own in everyone:
         own.teach(taught[:2])

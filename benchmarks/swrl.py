@@ -14,8 +14,9 @@ from typing import Any
 
 from benchmarks.harness import Figures, parse_arguments, print_table, run_all
 from benchmarks.image_sets import Sample, by_domain, by_label, load, omniglot, shots
+from benchmarks.lending import lend_network
 from benchmarks.metrics import hits
-from benchmarks.server import REFIT_SECONDS, Server, log
+from benchmarks.server import REFIT_SECONDS, Classifier, Server, log
 
 PLAIN = {"preview": False, "integration": "none", "ripples_in_drift": False}
 VARIANTS: dict[str, dict[str, Any]] = {  # what each asks of its nights
@@ -54,10 +55,13 @@ def live(server: Server, data: Path, seed: int, *, file: str, variant: str, argu
         keep_images=arguments.keep_images or variant == "sleep",
     )
 
-    def scores(sets: list[list[Sample]]) -> list[float]:
+    def scores(sets: list[list[Sample]], asked: Classifier = classifier) -> list[float]:
         time.sleep(REFIT_SECONDS)
         queries = [{"labels": own} if arguments.tasks else {} for own in labels]
-        return [100 * hits(classifier.predict(s, **q), s).mean() for s, q in zip(sets, queries, strict=False)]
+        return [100 * hits(asked.predict(s, **q), s).mean() for s, q in zip(sets, queries, strict=False)]
+
+    def top_1(by_day: list[float]) -> float:
+        return sum(accuracy * len(own) for accuracy, own in zip(by_day, tests, strict=True)) / sum(map(len, tests))
 
     sleeping = {"never-slept": [], "first-night-only": [0], "all-at-once": [len(days) - 1]}.get(
         variant, range(len(days))
@@ -76,9 +80,17 @@ def live(server: Server, data: Path, seed: int, *, file: str, variant: str, argu
         log.info("%s scores %s", classifier.name, " ".join(f"{accuracy:.1f}" for accuracy in history[-1]))
     last, earlier = history[-1], range(max(1, len(days) - 1))
     final = scores(tests) if arguments.tracked else last
+    log.info("%s ends at %s", classifier.name, " ".join(f"{accuracy:.1f}" for accuracy in final))
+    figures = {"top-1": top_1(final), "the first day's labels": final[0]}
+    if arguments.encode_again:
+        twin = server.create(backbone=arguments.backbone, input_size=arguments.input_size)
+        lend_network(classifier, [twin])
+        twin.teach(train)
+        again = scores(tests, twin)
+        figures |= {"top-1, encoded again": top_1(again), "the first day's labels, encoded again": again[0]}
+        server.call("DELETE", twin.path)
     server.call("DELETE", classifier.path)
-    return {
-        "top-1": sum(accuracy * len(own) for accuracy, own in zip(final, tests, strict=True)) / sum(map(len, tests)),
+    return figures | {
         "average accuracy": mean(final),
         "backward transfer": mean(last[day] - history[day][day] for day in earlier),
         "forgetting": mean(max(after[day] for after in history[day:]) - last[day] for day in earlier),
@@ -92,6 +104,11 @@ def more_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--nights", type=int, default=5, help="for a set without domains")
     parser.add_argument("--tasks", action="store_true", help="task-incremental: choose among the day's own labels")
     parser.add_argument("--keep-images", action="store_true", help="to encode templates again; training reads none")
+    parser.add_argument(
+        "--encode-again",
+        action="store_true",
+        help="also score the last network with templates from the erased images, to see what carrying them loses",
+    )
     parser.add_argument("--backbone")
     parser.add_argument("--input-size", type=int)
     parser.add_argument("--per-label", type=int, help="cut an npz to its first training images of each label")
