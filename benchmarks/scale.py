@@ -113,12 +113,12 @@ def sized(server: Server, data: Path, seed: int, *, label_count: int) -> Figures
     classifier = server.create()
     server.kill()
     fill(classifier, label_count)
-    copy_version(classifier)
     figures, predict = {"ready, ms": milliseconds(server.start)}, sender(server.http, f"/v1{classifier.path}/predict")
     time.sleep(5)  # the worker starts
     figures |= {"predict, median ms": median_ms(predict, images), "a second": throughput(predict, images)[0]}
     figures["teach, median ms"] = median_ms(sender(server.http, f"/v1{classifier.path}/samples", label="new"), images)
     classifier.teach([Sample("0", image) for image in images], split="test")
+    copy_version(classifier)
     time.sleep(REFIT_SECONDS)
     figures["peak MB"] = peak_megabytes(server.process.pid)
     figures |= {f"{name}, ms": milliseconds(work) for name, work in features(classifier, images[0]).items()}

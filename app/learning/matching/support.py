@@ -17,8 +17,8 @@ from app.learning.matching.search import SKETCH_WIDTH, shortlist, sketch
 
 MOST_COMPARED = 8192
 FEWEST_SHORTLISTED = 1024
-ADAPTED_AT_ONCE = 1024  # 9 MB at the default width, which the allocator reuses and need not ask the system for
-MOST_PARTS_AHEAD = 16
+ADAPTED_AT_ONCE = 1024  # 9 MB at the default width
+MOST_PARTS_AHEAD = 16  # of the thread that stores them, which bounds the memory that they take
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -150,10 +150,11 @@ class SupportSet:
         def among(rows: Tensor, asked: slice) -> list[Answer]:
             chosen = slice(size) if len(rows) == size else rows  # a slice copies nothing
             own = Adapted(queries.directions[asked], queries.lengths[asked])
-            templates = Adapted(self._directions[chosen], self._lengths[chosen])
             if self._is_large:
                 listed = mu_of([self._members[row] for row in rows.tolist()])
-                own, templates = cast(Whitening, self.adapter).pull_back(own, listed, templates.lengths)
+                own, templates = cast(Whitening, self.adapter).pull_back(own, listed, self._lengths[chosen])
+            else:
+                templates = Adapted(self._directions[chosen], self._lengths[chosen])
             found = match(self.adapter, own, templates, self._labels[chosen], prototypes, overview.rows(asked))
             novelty = self.calibration.novelty(found.signs)
             if inspected and inspected.label_id in self._columns:
@@ -163,10 +164,10 @@ class SupportSet:
 
         if not self._is_large or len(rows) <= FEWEST_SHORTLISTED:
             return among(rows, slice(None))
-        labels, roughly = self._labels[rows], (sketch(queries.directions) @ self._directions[:size].T)
-        typical = overview.similarities
+        roughly = (sketch(queries.directions) @ self._directions[:size].T).index_select(1, rows)
+        labels, typical = self._labels.index_select(0, rows), overview.similarities
         return [
-            among(rows[shortlist(roughly[query, rows], typical[query], labels)], slice(query, query + 1))[0]
+            among(rows[shortlist(roughly[query], typical[query], labels)], slice(query, query + 1))[0]
             for query in range(len(mu))
         ]
 
@@ -205,6 +206,8 @@ class SupportSet:
     def _make_room(self, width: int) -> None:
         size, label_count = len(self._members), len(self._label_ids)
         self._directions = _with_room(self._directions, size, SKETCH_WIDTH if self._is_large else width)
+        if self._is_large:  # stored by column, such short rows are multiplied by a query four times as fast
+            self._directions = self._directions.T.contiguous().T
         self._lengths, self._labels = _with_room(self._lengths, size), _with_room(self._labels, size)
         self._sums = _with_room(self._sums, label_count, width)
         self._prototypes = _with_room(self._prototypes, label_count, width)
