@@ -107,7 +107,7 @@ def more_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--encode-again",
         action="store_true",
-        help="also score the last network with templates from the erased images, to see what carrying them loses",
+        help="also score a pretrained network with templates from the erased images, to see what carrying them loses",
     )
     parser.add_argument("--backbone")
     parser.add_argument("--input-size", type=int)
