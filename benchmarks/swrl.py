@@ -18,17 +18,22 @@ from benchmarks.lending import lend_network
 from benchmarks.metrics import hits
 from benchmarks.server import REFIT_SECONDS, Classifier, Server, log
 
-PLAIN = {"preview": False, "integration": "none", "ripples_in_drift": False}
+PLAIN = {"replay": False, "ripples_in_drift": False}
 VARIANTS: dict[str, dict[str, Any]] = {  # what each asks of its nights
     "default": {},
     "never-slept": {},
     "first-night-only": {},
+    "ungated": {"gate": False},
+    "no-anchoring": {"gate": False, "options": {"anchoring": 0}},
+    "no-ripples-in-drift": {"gate": False, "options": {"ripples_in_drift": False}},
+    "with-preview": {"gate": False, "options": {"preview": True}},
+    "with-learned-pi": {"gate": False, "options": {"integration": "learned"}},
     "plain-fine-tuning": {"gate": False, "options": PLAIN},
     "plain-fine-tuning-gated": {"options": PLAIN},
-    "preview-only": {"gate": False, "options": {"hippocampus": False}},
-    "constant-pi": {"gate": False, "options": {"integration": "constant"}},
-    "literal-eq-7": {"gate": False, "options": {"protection": "literal"}},
-    "full": {"gate": False},
+    "paper": {"gate": False, "recipe": "paper"},
+    "paper-preview-only": {"gate": False, "recipe": "paper", "options": {"hippocampus": False}},
+    "paper-constant-pi": {"gate": False, "recipe": "paper", "options": {"integration": "constant"}},
+    "paper-literal-eq-7": {"gate": False, "recipe": "paper", "options": {"protection": "literal"}},
     "all-at-once": {},
     "sleep": {"method": "sleep"},
 }
@@ -40,6 +45,13 @@ def splits(path: Path, seed: int, arguments: argparse.Namespace) -> tuple[list[S
         train = shots(drawings, arguments.per_label or 10, seed)
         return train, sorted(set(drawings) - set(train))
     return load(path, "train", per_label=arguments.per_label), load(path, "test", per_label=arguments.test_per_label)
+
+
+def expected_change(night: dict[str, Any], labels_by_day: list[list[str]]) -> float:
+    """Return the gate's estimate of what a night does to the mean recall of these labels, in points."""
+    labels = {label for day in labels_by_day for label in day}
+    recalls = [recall for recall in night["report"]["gate"]["labels"] if recall["label"] in labels]
+    return 100 * mean([recall["candidate"] - recall["active"] for recall in recalls] or [0])
 
 
 def live(server: Server, data: Path, seed: int, *, file: str, variant: str, arguments: argparse.Namespace) -> Figures:
@@ -70,18 +82,28 @@ def live(server: Server, data: Path, seed: int, *, file: str, variant: str, argu
     request["options"] = arguments.options | request.get("options", {})
     history: list[list[float]] = []  # after each night, the accuracy on each day so far
     seconds, promoted = [], 0
+    changes: list[tuple[float, float]] = []  # what a promotion did to the earlier days, and what the gate expected
     for number, day in enumerate(days):
         classifier.teach(day)
+        before, night = scores(tracked[:number]) if number in sleeping else [], None
         if number in sleeping:
             started = time.monotonic()
-            promoted += classifier.night(**request)["state"] == "promoted"
+            night = classifier.night(**request)
+            promoted += night["state"] == "promoted"
             seconds.append(time.monotonic() - started)
+            log.info("%s: %s %s", night["state"], night["reason"], (night["report"] or {}).get("training"))
         history.append(scores(tracked[: number + 1]))
         log.info("%s scores %s", classifier.name, " ".join(f"{accuracy:.1f}" for accuracy in history[-1]))
+        if before and night and night["state"] == "promoted" and night["report"]["gate"]:
+            changes.append((mean(history[-1][:number]) - mean(before), expected_change(night, labels[:number])))
+            log.info("Earlier days changed by %.1f, and the gate expected %.1f", *changes[-1])
     last, earlier = history[-1], range(max(1, len(days) - 1))
     final = scores(tests) if arguments.tracked else last
     log.info("%s ends at %s", classifier.name, " ".join(f"{accuracy:.1f}" for accuracy in final))
     figures = {"top-1": top_1(final), "the first day's labels": final[0]}
+    if changes:
+        figures["earlier days' worst change in a promotion"] = min(change for change, _ in changes)
+        figures["the gate's mean error on that change"] = mean(abs(change - expected) for change, expected in changes)
     if arguments.encode_again:
         twin = server.create(backbone=arguments.backbone, input_size=arguments.input_size)
         lend_network(classifier, [twin])

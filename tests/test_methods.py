@@ -75,7 +75,15 @@ def lessons_of(labels, fresh, templates=None, images=None, has_image=None):
         images=lambda rows: images[rows],
         unlabelled_count=0,
         memory={},
-        past=Past(templates=templates, labels=labels, fresh=fresh, has_image=has_image, held_out=~everyone),
+        past=Past(
+            templates=templates,
+            labels=labels,
+            keys=torch.arange(len(labels)),
+            fresh=fresh,
+            has_image=has_image,
+            images=lambda rows: images[rows],
+            held_out=~everyone,
+        ),
     )
 
 

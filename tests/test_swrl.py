@@ -6,17 +6,18 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.functional import normalize
 
-from app.learning.recipes import PretrainedSwrlOptions
+from app.learning.recipes import SWRL_PAPER_RECIPE, PretrainedSwrlOptions
 from app.learning.rows import fair_share
 from tests.test_methods import BACKBONES, DEVICES, lessons_of, pictures, run_on, tiny
 from worker.methods.swrl.consolidation import swrl
 from worker.methods.swrl.cortex import cortex_of
 from worker.methods.swrl.drift import fit_drift
 from worker.methods.swrl.integration import learn_shares, mix
-from worker.methods.swrl.memory import MOST_RIPPLES, Memory
 from worker.methods.swrl.protection import leading_directions, measure_use, projector, protected_basis
-from worker.methods.swrl.ripples import generate, measure_levels
+from worker.methods.swrl.shaping import measure_levels, shape, wake_small
+from worker.methods.swrl.sketching import sketch
 from worker.methods.training import train
 
 CPU = torch.device("cpu")
@@ -28,7 +29,7 @@ def seeded(seed=0):
 
 def observed(backbone, count):
     cortex = cortex_of(tiny(backbone), CPU)
-    return cortex, cortex.observe(pictures(count)[0], CPU)
+    return cortex, cortex.observe(pictures(count)[0])
 
 
 @given(st.integers(0, 1000), st.integers(1, 12), st.floats(0.5, 0.999))
@@ -70,10 +71,12 @@ def test_projected_training_keeps_old_outputs_and_learns_new_ones(backbone):
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
-def test_ripples_recall_their_templates_without_copying_an_activation(backbone):
-    cortex, hidden = observed(backbone, 16)
-    mu, starts = cortex.encode(hidden), cortex.sketch(hidden, torch.arange(16) % 2, seeded())
-    ripples = generate(cortex, starts, mu, measure_levels(cortex, hidden), 60, run_on("cpu"))
+def test_shaped_ripples_recall_their_templates_without_copying_an_activation(backbone):
+    (cortex, hidden), (images, labels) = observed(backbone, 16), pictures(16)
+    past = lessons_of(labels, labels >= 0, images=images).past
+    sketched = sketch(cortex, past, torch.arange(16), PretrainedSwrlOptions(), run_on("cpu"))
+    mu, starts = cortex.encode(hidden), wake_small(cortex, sketched.select(sketched.keys.argsort()), seeded())
+    ripples = shape(cortex, starts, mu, measure_levels(cortex, hidden), 60, run_on("cpu"))
     assert (cortex.encode(ripples) - mu).norm() < (cortex.encode(starts) - mu).norm() / 2
     assert not torch.isclose(starts.flatten(1)[:, -32:], hidden.float().flatten(1)[:, -32:]).all(dim=1).any()
 
@@ -85,21 +88,20 @@ def test_learned_shares_agree_with_both_models_better_than_constant_ones():
 
     def encoded(weights):
         cortex.load(weights)
-        return [torch.nn.functional.normalize(cortex.encode(own), dim=1) for own in ripples]
+        return [normalize(cortex.encode(own), dim=1) for own in ripples]
 
     def disagreement(shares):
         old, new = encoded(mix(neocortex, hippocampus, shares))
         return (old - encoded(neocortex)[0]).square().sum() + (new - encoded(hippocampus)[1]).square().sum()
 
-    units = torch.nn.functional.normalize
-    learned = learn_shares(cortex, neocortex, hippocampus, ripples, units, 0.5, run_on("cpu"))
+    learned = learn_shares(cortex, neocortex, hippocampus, ripples, 0.5, run_on("cpu"))
     assert all(len(learned[name]) == len(weight) for name, weight in neocortex.items())
     assert disagreement(learned) < disagreement({name: torch.tensor(0.5) for name in learned})
 
 
 @given(st.integers(0, 1000))
 def test_the_drift_map_follows_a_smooth_move_and_leaves_no_move_alone(seed):
-    points = torch.nn.functional.normalize(torch.randn(300, 8, generator=seeded(seed)), dim=1)
+    points = normalize(torch.randn(300, 8, generator=seeded(seed)), dim=1)
     moved = points + 0.1 * points @ torch.randn(8, 8, generator=seeded(seed + 1)) + 0.2
     assert (fit_drift(points[:250], moved[:250])(points[250:]) - moved[250:]).norm() < (moved - points)[250:].norm() / 8
     assert torch.equal(fit_drift(points, points)(moved), moved)
@@ -114,29 +116,15 @@ def test_a_fair_share_shorts_no_label_while_another_is_two_ahead(labels, total):
     assert (counts[counts < available] >= counts.max() - 1).all()
 
 
-def test_memory_is_bounded_and_drops_the_ripples_of_deleted_samples():
-    def night(keys):
-        layer = {"a": torch.randn(900, 768, generator=seeded(len(keys)))}
-        return Memory(
-            nights=1, ripples=keys[:, None].bfloat16(), keys=keys, directions=layer, levels={"a": torch.ones(2, 3)}
-        )
-
-    labels = (torch.arange(1500) < 5).long()
-    lessons = lessons_of(labels, labels > 0)
-    memory = night(torch.arange(1000)).joined(night(torch.arange(1000, 1500)), lessons, seeded())
-    assert (len(memory.ripples), memory.directions["a"].shape) == (MOST_RIPPLES, (900, 768))
-    read = Memory.read(memory.stored(), ["a"], replace(lessons, keys=torch.arange(5)), CPU)
-    assert (read.nights, sorted(read.keys.tolist())) == (2, [0, 1, 2, 3, 4])
-
-
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("backbone", BACKBONES)
 @pytest.mark.parametrize("has_memory", [True, False])
-def test_a_night_reads_no_older_image_adds_no_weight_and_carries_old_templates(device, backbone, has_memory):
+@pytest.mark.parametrize("recipe", [{}, SWRL_PAPER_RECIPE], ids=["default", "paper"])
+def test_a_night_reads_no_older_image_adds_no_weight_and_carries_old_templates(device, backbone, has_memory, recipe):
     network, (images, labels) = tiny(backbone), pictures(48)
     images[24:, :, :, 2] += 60
     labels[24:] += 2
-    options, memory, read = PretrainedSwrlOptions(top_learning_rate=2e-3, effort=0.5), {}, set()
+    options, memory, read = PretrainedSwrlOptions(top_learning_rate=2e-3, effort=0.5, **recipe), {}, set()
     if has_memory:
         first = swrl(
             network,
@@ -151,7 +139,8 @@ def test_a_night_reads_no_older_image_adds_no_weight_and_carries_old_templates(d
         read.update(rows.tolist())
         return images[rows]
 
-    lessons = replace(lessons_of(labels, labels >= 2, before, has_image=labels >= 2), images=watched, memory=memory)
+    lessons = lessons_of(labels, labels >= 2, before, has_image=labels >= 2)
+    lessons = replace(lessons, images=watched, memory=memory, past=replace(lessons.past, images=watched))
     candidate = swrl(network, lessons, options, run_on(device))
     after = candidate.network.cpu()(images)[:24, 0]
     assert read == set(range(24, 48))

@@ -55,11 +55,13 @@ class PixelsOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class SwrlOptions(Options):
-    """What SWRL adds to the options of its kind of network."""
+    """What SWRL adds to the options of its kind of network. These defaults are the paper's."""
 
     preview: bool = True
     hippocampus: bool = True
     integration: Literal["learned", "constant", "none"] = "learned"
+    replay: bool = False  # whether ripples train beside the day's images
+    anchoring: float = _between(2, 0, 1000)  # the weight of keeping replayed ripples' features where they were
     protection: Literal["moment", "literal"] = "moment"
     protected_energy: float = _between(0.95, 0, 1)
     ripples_per_label: int = _between(8, 1, 512)
@@ -69,6 +71,10 @@ class SwrlOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainedSwrlOptions(SleepOptions, SwrlOptions):
+    preview: bool = False
+    integration: Literal["learned", "constant", "none"] = "none"
+    replay: bool = True
+    ripples_per_label: int = _between(24, 1, 512)
     top_learning_rate: float = _between(4e-5, 0, 1e-2)  # after the first night
 
 
@@ -79,7 +85,8 @@ class PixelsSwrlOptions(PixelsOptions, SwrlOptions):
 
 AnySwrlOptions = PretrainedSwrlOptions | PixelsSwrlOptions
 
-PAPER_RECIPE: dict[str, Any] = {
+SWRL_PAPER_RECIPE: dict[str, Any] = {"preview": True, "integration": "learned", "replay": False}
+SLEEP_PAPER_RECIPE: dict[str, Any] = {
     "steps": 800,
     "dreams_only": True,
     "augment": False,

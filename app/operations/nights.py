@@ -7,7 +7,14 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from app.encoding.decoding.crop import Crop
 from app.errors import BadInput, Conflict, NotFound
-from app.learning.recipes import PAPER_RECIPE, PixelsOptions, PixelsSwrlOptions, PretrainedSwrlOptions, SleepOptions
+from app.learning.recipes import (
+    SLEEP_PAPER_RECIPE,
+    SWRL_PAPER_RECIPE,
+    PixelsOptions,
+    PixelsSwrlOptions,
+    PretrainedSwrlOptions,
+    SleepOptions,
+)
 from app.settings import PIXELS_BACKBONE
 from app.store.database import Store
 from app.store.endings import end_nights
@@ -55,10 +62,11 @@ class NightRequest(BaseModel):
         is_pixels = backbone == PIXELS_BACKBONE
         method = self.method if self.method != "auto" else "sleep" if keep_images or is_pixels else "swrl"
         kind = OPTIONS[is_pixels, method]
-        if self.recipe == "paper" and kind is not PixelsOptions:
+        if self.recipe == "paper" and kind is SleepOptions:
             raise BadInput("The paper's recipe trains a convolutional VAE by sleep. Use it with the backbone 'pixels'.")
+        paper_recipe = SWRL_PAPER_RECIPE if method == "swrl" else SLEEP_PAPER_RECIPE
         try:
-            return TypeAdapter(kind).validate_python((PAPER_RECIPE if self.recipe == "paper" else {}) | self.options)
+            return TypeAdapter(kind).validate_python((paper_recipe if self.recipe == "paper" else {}) | self.options)
         except ValidationError as error:
             first = error.errors()[0]
             raise BadInput(

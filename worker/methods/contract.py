@@ -21,8 +21,10 @@ class Past:
 
     templates: Tensor  # float16 [rows, 2, width]
     labels: Tensor
+    keys: Tensor
     fresh: Tensor
     has_image: Tensor
+    images: Images
     held_out: Tensor
 
     @property

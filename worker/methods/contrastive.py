@@ -47,11 +47,8 @@ class PrototypeLoss:
     def group(self) -> tuple[list[Tensor], float]:
         return [self._prototypes], PROTOTYPE_RATE
 
-    def units(self, mu: Tensor) -> Tensor:
-        return normalize(normalize(mu, dim=1) - self._centre, dim=1)
-
     def __call__(self, mu: Tensor, labels: Tensor) -> Tensor:
-        units = self.units(mu)
+        units = normalize(normalize(mu, dim=1) - self._centre, dim=1)
         logits = PROTOTYPE_SCALE * units @ normalize(self._prototypes, dim=1).T
         contrast = cross_entropy(logits, labels, label_smoothing=LABEL_SMOOTHING)
         return contrast + self._pair_weight * cosine_loss(units, labels)

@@ -38,10 +38,11 @@ def _lessons(start: Start, plan: Plan, snapshot: Snapshot, images: NightImages, 
         templates = encode(plan.network.to(run.device), images.rows_of(snapshot.sample_ids), everyone, run).half()
         plan.network.cpu()
     rows = snapshot.training.nonzero()[:, 0]
+    keys = torch.tensor([int(sample_id[-KEY_DIGITS:], 16) for sample_id in snapshot.sample_ids], dtype=torch.long)
     return Lessons(
         templates=templates[rows].float(),
         labels=snapshot.labels[rows].unique(return_inverse=True)[1],
-        keys=torch.tensor([int(id[-KEY_DIGITS:], 16) for id in snapshot.ids_of(rows)], dtype=torch.long),
+        keys=keys[rows],
         groups=snapshot.groups[rows],
         fresh=fresh[rows],
         has_image=snapshot.has_image[rows],
@@ -51,8 +52,10 @@ def _lessons(start: Start, plan: Plan, snapshot: Snapshot, images: NightImages, 
         past=Past(
             templates=templates,
             labels=snapshot.labels,
+            keys=keys,
             fresh=fresh,
             has_image=snapshot.has_image,
+            images=images.rows_of(snapshot.sample_ids),
             held_out=snapshot.held_out,
         ),
     )

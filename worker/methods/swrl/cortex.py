@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import cast
 
 import torch
@@ -14,33 +15,48 @@ from app.learning.networks.backbones import Transformer
 from app.learning.networks.network import Network, as_floats
 from app.learning.networks.pixels import ConvolutionalVae
 from app.learning.networks.pretrained import PretrainedNetwork
-from app.learning.rows import label_means, rows_by_label
+from worker.methods.swrl.ripples import Ripples
 
 Layer = nn.Linear | nn.Conv2d
-RIPPLE_SIDE = 7
-MOST_WORDS = 64
-PATCHES_PER_WORD = 16
-AT_ONCE = 32
+AT_ONCE = 8  # inputs; on a CPU, larger batches fall out of the cache
 
 
 class Cortex(nn.Module, ABC):
-    """Calling it maps the trunk's output to the top's share of mu. Biases and norms never train."""
+    """Calling it maps the trunk's output, `hidden`, to the top's share of mu. Biases and norms never train."""
 
     trunk_width = 0  # the first features of mu, which are pooled below the top and so never drift
 
-    def __init__(self, network: Network, plastic: list[nn.Module]) -> None:
+    def __init__(self, network: Network, plastic: list[nn.Module], device: torch.device) -> None:
         super().__init__()
-        self.network = network.requires_grad_(False)
-        own = {module for part in plastic for module in part.modules() if isinstance(module, Layer)}
-        self.layers = {name: cast(Layer, module) for name, module in self.named_modules() if module in own}
+        self.network, self.device = network.requires_grad_(False).to(device), device
+        self.layers_by_block = [
+            [module for module in block.modules() if isinstance(module, Layer)] for block in plastic
+        ]
+        trained = {layer for layers in self.layers_by_block for layer in layers}
+        self.layers = {name: cast(Layer, module) for name, module in self.named_modules() if module in trained}
 
     @abstractmethod
     def trunk(self, pixels: Tensor) -> Tensor:
         """Map pixels [batch, 3, size, size] in 0 to 1 to the top's input."""
 
     @abstractmethod
-    def sketch(self, hidden: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:
-        """Return a first guess at a ripple for each of the trunk's outputs, which holds none of them."""
+    def split(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the leading tokens [batch, tokens, channels] and the patches [batch, side, side, channels]."""
+
+    @abstractmethod
+    def assemble(self, leading: Tensor, patches: Tensor) -> Tensor:
+        """Undo `split`."""
+
+    def side_at(self, size: int) -> int:
+        """Return how many patches a side the trunk gives for an image of this many pixels a side."""
+        return self.split(self.observe(torch.zeros(1, size, size, 3, dtype=torch.uint8)))[1].shape[1]
+
+    @cached_property
+    def grid_side(self) -> int:
+        return self.side_at(self.network.input_size)
+
+    def as_ripples(self, keys: Tensor, hidden: Tensor) -> Ripples:
+        return Ripples.exact(keys, *self.split(hidden), self.grid_side)
 
     def weights(self) -> dict[str, Tensor]:
         return {name: layer.weight.detach().clone() for name, layer in self.layers.items()}
@@ -50,14 +66,14 @@ class Cortex(nn.Module, ABC):
             layer.weight.detach().copy_(weights[name])
 
     @torch.no_grad()
-    def observe(self, images: Tensor, device: torch.device) -> Tensor:
+    def observe(self, images: Tensor) -> Tensor:
         """Run the trunk on uint8 images. The result is large, so it is kept in half the bits."""
-        with mixed_precision(device):
-            return self.trunk(as_floats(images.to(device))).bfloat16()
+        with mixed_precision(self.device):
+            return torch.cat([self.trunk(as_floats(part.to(self.device))).bfloat16() for part in images.split(AT_ONCE)])
 
     @torch.no_grad()
     def encode(self, hidden: Tensor) -> Tensor:
-        return torch.cat([self(part) for part in hidden.split(AT_ONCE)])
+        return torch.cat([self(part.to(self.device)) for part in hidden.split(AT_ONCE)])
 
     @contextmanager
     def watching(self, see: Callable[[str, Tensor, Tensor], None]) -> Iterator[None]:
@@ -82,9 +98,9 @@ def by_position(values: Tensor) -> Tensor:
 class PretrainedCortex(Cortex):
     network: PretrainedNetwork
 
-    def __init__(self, network: PretrainedNetwork) -> None:
+    def __init__(self, network: PretrainedNetwork, device: torch.device) -> None:
         depth = min(network.backbone.top_depth, len(network.backbone.blocks) - 1)
-        super().__init__(network, network.backbone.blocks[depth:])
+        super().__init__(network, network.backbone.blocks[depth:], device)
         self._depth, self.trunk_width = depth, network.backbone.trunk_width
 
     def trunk(self, pixels: Tensor) -> Tensor:
@@ -98,38 +114,25 @@ class PretrainedCortex(Cortex):
             features = self.network.backbone.features(hidden.float(), after=self._depth)
         return self.network.vae.encoder.of_top(features)
 
-    def sketch(self, hidden: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:
-        """Fill a small grid with words: means of like patches, over all of a label's images."""
+    def split(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         backbone, tokens = self.network.backbone, by_position(hidden)
-        leading = backbone.leading_tokens if isinstance(backbone, Transformer) else 0
-        count = tokens.shape[1] - leading
-        side = min(RIPPLE_SIDE, math.isqrt(count))
-        sketches = torch.empty(len(tokens), leading + side**2, tokens.shape[2], device=hidden.device)
-        for rows in rows_by_label(labels):
-            own = tokens[rows].float()
-            words = quantise(own[:, leading:].flatten(0, 1), generator).view(len(rows), count, -1)
-            sketches[rows, :leading] = own[:, :leading].mean(dim=0)
-            sketches[rows, leading:] = words[:, torch.randperm(count, generator=generator)[: side**2].sort().values]
-        return sketches if isinstance(backbone, Transformer) else sketches.mT.unflatten(2, (side, side))
+        leading_count = backbone.leading_tokens if isinstance(backbone, Transformer) else 0
+        side = math.isqrt(tokens.shape[1] - leading_count)
+        return tokens[:, :leading_count], tokens[:, leading_count:].unflatten(1, (side, side))
 
-
-def quantise(vectors: Tensor, generator: torch.Generator) -> Tensor:
-    """Replace each of [rows, width] by the mean of its k-means cluster."""
-    count = max(1, min(MOST_WORDS, len(vectors) // PATCHES_PER_WORD))
-    words = vectors[torch.randperm(len(vectors), generator=generator)[:count]]
-    for _ in range(5):
-        nearest = torch.cdist(vectors, words).argmin(dim=1)
-        words = label_means(vectors, nearest, count)
-    return words[nearest]
+    def assemble(self, leading: Tensor, patches: Tensor) -> Tensor:
+        if isinstance(self.network.backbone, Transformer):
+            return torch.cat([leading, patches.flatten(1, 2)], dim=1)
+        return patches.permute(0, 3, 1, 2)
 
 
 class PixelsCortex(Cortex):
-    """The whole encoder is plastic, and a ripple begins as a dream."""
+    """The whole encoder is plastic. A ripple is a dream, and counts as a single patch."""
 
     network: ConvolutionalVae
 
-    def __init__(self, network: ConvolutionalVae) -> None:
-        super().__init__(network, [network.encoder])
+    def __init__(self, network: ConvolutionalVae, device: torch.device) -> None:
+        super().__init__(network, [network.encoder], device)
 
     def trunk(self, pixels: Tensor) -> Tensor:
         return pixels
@@ -138,15 +141,18 @@ class PixelsCortex(Cortex):
         with mixed_precision(hidden.device):
             return self.network.encoder(hidden.float())[:, 0].float()
 
-    @torch.no_grad()
-    def sketch(self, hidden: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:
-        return self.network.decoder(self.encode(hidden)).sigmoid()
+    def split(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        patches = hidden.flatten(1)[:, None, None]
+        return patches[:, 0, :0], patches
+
+    def assemble(self, leading: Tensor, patches: Tensor) -> Tensor:
+        return patches.view(-1, 3, self.network.input_size, self.network.input_size)
 
 
 def cortex_of(network: Network, device: torch.device) -> Cortex:
     if isinstance(network, ConvolutionalVae):
-        return PixelsCortex(network).to(device)
+        return PixelsCortex(network, device)
     assert isinstance(network, PretrainedNetwork)
     if device.type == "cpu":
         network.backbone.use_plain_attention()
-    return PretrainedCortex(network).to(device)
+    return PretrainedCortex(network, device)

@@ -1,10 +1,11 @@
 """Meta-weighted integration (Eq. 9 to 11): each neuron moves its own share of the way to the hippocampus."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 from torch.func import functional_call
+from torch.nn.functional import normalize
 
 from worker.methods.contract import Run
 from worker.methods.swrl.cortex import Cortex
@@ -28,7 +29,6 @@ def learn_shares(
     neocortex: dict[str, Tensor],
     hippocampus: dict[str, Tensor],
     ripples: tuple[Tensor, Tensor],
-    units: Callable[[Tensor], Tensor],
     start: float,
     run: Run,
 ) -> dict[str, Tensor]:
@@ -36,10 +36,17 @@ def learn_shares(
 
     The new ones weigh `start`, which is also where every share begins.
     """
-    targets = []
-    for weights, own in zip((neocortex, hippocampus), ripples, strict=True):
+    encoded = []
+    for weights, hidden in zip((neocortex, hippocampus), ripples, strict=True):
         cortex.load(weights)
-        targets.append(units(cortex.encode(own)))
+        encoded.append(cortex.encode(hidden))
+    centre = normalize(torch.cat(encoded), dim=1).mean(dim=0)
+
+    def units(mu: Tensor) -> Tensor:
+        """Without what all ripples share, which would make every cosine nearly 1."""
+        return normalize(normalize(mu, dim=1) - centre, dim=1)
+
+    targets = [units(mu) for mu in encoded]
     logits = {
         name: torch.full_like(weight.flatten(1)[:, 0], start).logit().requires_grad_()
         for name, weight in neocortex.items()

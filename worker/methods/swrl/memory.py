@@ -6,54 +6,74 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from app.learning.rows import fair_share
-from worker.methods.contract import Lessons
-from worker.methods.swrl.protection import leading_directions
+from app.learning.rows import fair_share, rows_by_label
+from worker.methods.contract import Past
+from worker.methods.swrl.cortex import Cortex
+from worker.methods.swrl.ripples import Ripples
+from worker.methods.swrl.words import Words
 
-MOST_RIPPLES = 1024
+# With the default backbone these come to 7 and 25 MB, beside 88 MB of weights. About 100 labels reach the second.
+MOST_RIPPLES = 4096
+MOST_WORDS = 32_768
+BY_RIPPLE = ("keys", "is_shaped", "leading", "cells")  # the stored tensors that have a row for each
 
 
 @dataclass(frozen=True, kw_only=True)
 class Memory:
     nights: int
-    ripples: Tensor  # bfloat16 [ripples, *the top's input]
-    keys: Tensor  # [ripples], of the samples that they recall, so that they follow a relabelling or a deletion
-    directions: dict[str, Tensor]  # by layer, from `leading_directions`
-    levels: dict[str, Tensor]  # by layer, from `measure_levels`
+    ripples: Ripples
 
     def stored(self) -> dict[str, Tensor]:
-        """Layers are stored by position, since their names belong to a library and may change."""
-        tensors = {"nights": torch.tensor(self.nights), "ripples": self.ripples, "keys": self.keys}
-        for index, (name, directions) in enumerate(self.directions.items()):
-            tensors |= {f"directions.{index}": directions.bfloat16(), f"levels.{index}": self.levels[name]}
-        return {name: value.cpu().contiguous() for name, value in tensors.items()}
+        tensors = {name: getattr(self.ripples, name) for name in BY_RIPPLE} | self.ripples.words._asdict()
+        tensors["nights"] = torch.tensor(self.nights)
+        return {name: value.contiguous() for name, value in tensors.items()}
 
     @classmethod
-    def read(cls, tensors: dict[str, Tensor], layers: list[str], lessons: Lessons, device: torch.device) -> Self | None:
+    def read(cls, tensors: dict[str, Tensor], cortex: Cortex, past: Past) -> Self | None:
         """Keep only the ripples of samples that are still taught."""
-        if not tensors or not (kept := torch.isin(tensors["keys"], lessons.keys)).any():
+        if not tensors or not (kept := torch.isin(keys := tensors["keys"], past.keys)).any():
             return None
-        directions, levels = (
-            {name: tensors[f"{part}.{index}"].to(device, torch.float32) for index, name in enumerate(layers)}
-            for part in ("directions", "levels")
-        )
-        ripples, keys = tensors["ripples"][kept].to(device), tensors["keys"][kept]
-        return cls(nights=int(tensors["nights"]), ripples=ripples, keys=keys, directions=directions, levels=levels)
+        if "ripples" in tensors:  # up to 0.3.0 they were stored whole, on a small grid
+            ripples = cortex.as_ripples(keys, tensors["ripples"])
+        else:
+            words = Words(tensors["means"], tensors["spreads"])
+            ripples = Ripples(**{name: tensors[name] for name in BY_RIPPLE}, words=words)
+        return cls(nights=int(tensors["nights"]), ripples=ripples.select(kept))
 
-    def joined(self, new: Memory, lessons: Lessons, generator: torch.Generator) -> Memory:
-        """Add a night. Labels share the budget of ripples fairly."""
-        keys, known = torch.cat([self.keys, new.keys]), lessons.keys.sort()
-        kept = fair_share(
-            lessons.labels[known.indices[torch.searchsorted(known.values, keys)]], MOST_RIPPLES, generator
-        )
-        nights = self.nights + new.nights
-        return Memory(
-            nights=nights,
-            ripples=torch.cat([self.ripples, new.ripples])[kept],
-            keys=keys[kept],
-            directions={
-                name: leading_directions(torch.cat([old, new.directions[name]], dim=1), generator)
-                for name, old in self.directions.items()
-            },
-            levels={name: old.lerp(new.levels[name], new.nights / nights) for name, old in self.levels.items()},
-        )
+
+def rows_of(keys: Tensor, among: Tensor) -> Tensor:
+    """Return where each of the `keys` is `among` these, which hold them all."""
+    in_order = among.sort()
+    return in_order.indices[torch.searchsorted(in_order.values, keys)]
+
+
+def circles_of(past: Past) -> Tensor:
+    """Number each sample's circle: the samples that it may share words with.
+
+    Those have its label and its role. A held-out sample must give training nothing, and take nothing from it.
+    """
+    return 2 * past.labels + past.held_out
+
+
+def within_bounds(ripples: Ripples, past: Past, generator: torch.Generator) -> Ripples:
+    """Drop ripples from the circles that have most, and likewise merge words."""
+    circles = circles_of(past)[rows_of(ripples.keys, past.keys)]
+    kept = fair_share(circles, MOST_RIPPLES, generator)
+    by_circle = [ripples.select(kept[rows]) for rows in rows_by_label(circles[kept])]
+    counts = [len(circle.words.means) for circle in by_circle]
+    allowance = _allowance(counts, MOST_WORDS)
+    return Ripples.joined(
+        [
+            circle.averaged(allowance, generator) if count > allowance else circle
+            for circle, count in zip(by_circle, counts, strict=True)
+        ]
+    )
+
+
+def _allowance(counts: list[int], total: int) -> int:
+    """Return the highest cap on each of the `counts` with which they add up to at most `total`."""
+    for done, count in enumerate(sorted(counts)):
+        if count > (even_share := total // (len(counts) - done)):
+            return even_share
+        total -= count
+    return max(counts)

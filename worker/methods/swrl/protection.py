@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import unfold
 
-from worker.methods.swrl.cortex import AT_ONCE, Cortex, Layer, by_position
+from worker.methods.swrl.cortex import Cortex, Layer, by_position
 
+AT_ONCE = 32  # inputs whose loss is taken together, so that it finds pairs of one label
 MOST_DIRECTIONS = 768
 POSITIONS_PER_INPUT = 32
 

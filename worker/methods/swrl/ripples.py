@@ -1,64 +1,88 @@
-"""Ripples (Eq. 12): inputs to the top that the model itself shapes until they recall a sample.
+"""Ripples: made-up inputs to the top, which take the place of erased images.
 
-The paper starts from noise and aims at a label's logits. Ours start from a sketch and aim at one sample's template,
-which makes them varied, and makes them drift as that sample's image would.
+A ripple is stored as a grid that names a word for each patch. To wake it, each word gets as much noise as averaging
+took from it. Without that noise the top sees a far smoother input than any image gives, and treats it differently.
 """
 
-from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
-from worker.methods.contract import Run
-from worker.methods.swrl.cortex import AT_ONCE, Cortex, by_position
-
-RATE = 0.05  # in deviations of the inputs
-STATISTICS_WEIGHT = 0.1
+from worker.methods.swrl.words import Words, merge
 
 
-@torch.no_grad()
-def measure_levels(cortex: Cortex, hidden: Tensor) -> dict[str, Tensor]:
-    """Return each layer's mean and mean square output [2, outputs]: what a batch norm after it would record."""
-    sums: defaultdict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=hidden.device))
+@dataclass(frozen=True, kw_only=True)
+class Ripples:
+    """All its tensors are on the CPU."""
 
-    def see(name: str, _: Tensor, output: Tensor) -> None:
-        values = by_position(output).float()
-        sums[name] = sums[name] + torch.stack([values.mean(dim=1), values.square().mean(dim=1)]).sum(dim=1)
+    keys: Tensor  # [ripples], of the samples that they recall, so that they follow a relabelling or a deletion
+    is_shaped: Tensor  # [ripples], true if it was shaped to give a template, and not averaged from an image's patches
+    leading: Tensor  # bfloat16 [ripples, tokens before the patches, channels], such as the class token
+    cells: Tensor  # int32 [ripples, side, side], numbers of words
+    words: Words
 
-    with cortex.watching(see):
-        cortex.encode(hidden)
-    return {name: total / len(hidden) for name, total in sums.items()}
+    @classmethod
+    def exact(cls, keys: Tensor, leading: Tensor, patches: Tensor, side: int) -> Self:
+        """Make a word of each of the `patches` [ripples, rows, columns, channels], on a grid of this `side`."""
+        cells = torch.arange(patches.shape[:3].numel(), dtype=torch.int32).view(patches.shape[:3])
+        places = ((torch.arange(side) + 0.5) * patches.shape[1] / side).long()
+        words = Words(patches.flatten(0, 2).bfloat16().cpu(), torch.zeros(cells.numel()))
+        return cls(
+            keys=keys,
+            is_shaped=torch.ones(len(keys), dtype=torch.bool),
+            leading=leading.bfloat16().cpu(),
+            cells=cells[:, places][:, :, places],
+            words=words,
+        )
 
+    @classmethod
+    def joined(cls, parts: Sequence[Ripples]) -> Self:
+        starts = accumulate((len(part.words.means) for part in parts), initial=0)
+        return cls(
+            keys=torch.cat([part.keys for part in parts]),
+            is_shaped=torch.cat([part.is_shaped for part in parts]),
+            leading=torch.cat([part.leading for part in parts]),
+            cells=torch.cat([part.cells + start for part, start in zip(parts, starts, strict=False)]),
+            words=Words(*map(torch.cat, zip(*(part.words for part in parts), strict=True))),
+        )
 
-def generate(cortex: Cortex, starts: Tensor, mu: Tensor, levels: dict[str, Tensor], steps: int, run: Run) -> Tensor:
-    """Optimise `starts` until the top maps them to `mu` and its layers are about as active as recorded."""
-    spread = float(by_position(starts.float()).flatten(0, 1).std(dim=0).median())
-    mismatches: list[Tensor] = []
+    def __len__(self) -> int:
+        return len(self.keys)
 
-    def see(name: str, _: Tensor, output: Tensor) -> None:
-        mean, square = levels[name]
-        level = by_position(output).mean(dim=(0, 1), dtype=torch.float32)
-        mismatches.append((level - mean).square().sum() / (square - mean**2).sum().clamp(min=1e-12))
+    def select(self, chosen: Tensor) -> Ripples:
+        """Keep the `chosen` ripples, and only the words that they use."""
+        used, cells = self.cells[chosen].unique(return_inverse=True)
+        return Ripples(
+            keys=self.keys[chosen],
+            is_shaped=self.is_shaped[chosen],
+            leading=self.leading[chosen],
+            cells=cells.int(),
+            words=self.words.at(used),
+        )
 
-    made = []
-    for index, (start, target) in enumerate(zip(starts.split(AT_ONCE), mu.split(AT_ONCE), strict=True)):
-        ripples = start.float().clone().requires_grad_()
-        optimiser = torch.optim.Adam([ripples], lr=RATE * spread)
-        for _ in range(steps):
-            run.progress(index * AT_ONCE / len(starts))
-            mismatches.clear()
-            with cortex.watching(see):
-                error = (cortex(ripples) - target).square().sum() / target.square().sum()
-            optimiser.zero_grad()
-            (error + STATISTICS_WEIGHT * torch.stack(mismatches).mean()).backward(inputs=[ripples])
-            optimiser.step()
-        made.append(ripples.detach().bfloat16())
-    return torch.cat(made)
+    def averaged(self, word_count: int, generator: torch.Generator) -> Ripples:
+        """Make these ripples, which are of one label, share their leading tokens and at most `word_count` words."""
+        uses = self.cells.flatten().bincount(minlength=len(self.words.means))
+        words, numbers = merge(self.words, uses, word_count, generator)
+        leading = self.leading.float().mean(dim=0).bfloat16().expand_as(self.leading)
+        return replace(self, leading=leading, cells=numbers[self.cells].int(), words=words)
 
+    def wake(
+        self, chosen: Tensor, generator: torch.Generator, *, side: int | None = None, least_area: float = 1
+    ) -> tuple[Tensor, Tensor]:
+        """Return the leading tokens, and patches [chosen, side, side, channels] with new noise.
 
-def recall(cortex: Cortex, donors: Tensor, mu: Tensor, levels: dict[str, Tensor], steps: int, run: Run) -> Tensor:
-    """Make ripples for templates that have no image, each from the donor ripple that is most like it."""
-    mu = mu.to(run.device)
-    nearest = (mu @ normalize(cortex.encode(donors), dim=1).T).argmax(dim=1)
-    return generate(cortex, donors[nearest], mu, levels, steps, run)
+        As a view does of an image, the patches show a random square of the grid, with at least this share of its area.
+        """
+        whole_side, count = self.cells.shape[1], len(chosen)
+        side = side or whole_side
+        spans = (least_area + (1 - least_area) * torch.rand(count, 1, generator=generator)).sqrt()
+        corners = (1 - spans) * torch.rand(2, count, 1, generator=generator)
+        down, across = ((corners + spans * (torch.arange(side) + 0.5) / side) * whole_side).long()
+        words = self.words.at(self.cells[chosen[:, None, None], down[:, :, None], across[:, None, :]])
+        noise = words.spreads[..., None] * torch.randn(words.means.shape, generator=generator)
+        return self.leading[chosen].float(), words.means + noise

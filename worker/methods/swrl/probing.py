@@ -1,0 +1,66 @@
+"""Showing the same inputs to the starting network and the new one: to carry templates, and for the gate."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from app.learning.rows import fair_share
+from worker.methods.contract import Run, StandIns
+from worker.methods.swrl.cortex import AT_ONCE
+from worker.methods.swrl.ripples import Ripples
+from worker.methods.swrl.shaping import recall
+from worker.methods.swrl.workspace import Workspace
+
+TODAYS_PROBES = 128  # they matter little: a tenth of their weight in the drift map changes nothing
+# On a split of grocery's training set, 4 ripples a label carry the templates within 0.2 points of encoding them again.
+PROBES_PER_LABEL, FEWEST_PROBES, MOST_PROBES = 4, 128, 2048
+MOST_STAND_INS = 256  # three for each of 80 labels, which lets the gate see that one is forgotten
+
+
+def drift_probes(work: Workspace, older: Ripples, run: Run) -> Tensor:
+    """Return the top's mu [2, probes, width] before and after the night, for the day's images and older ripples."""
+    lessons = work.lessons
+    rows = work.today[fair_share(lessons.labels[work.today], TODAYS_PROBES, run.generator)]
+    moves = [_before_and_after(work, rows, lambda part: work.cortex.observe(lessons.images(part)), run.part(0, 0.5))]
+    if work.options.ripples_in_drift:
+        count = min(MOST_PROBES, max(FEWEST_PROBES, PROBES_PER_LABEL * len(lessons.labels.unique())))
+        chosen = work.choose(older, count)
+        repeated = chosen.select(torch.arange(count) % len(chosen))  # each time with other noise
+        moves.append(_ripples_before_and_after(work, repeated, run.part(0.5, 1)))
+    return torch.cat(moves, dim=1)
+
+
+def stand_ins(work: Workspace, ripples: Ripples, run: Run) -> StandIns | None:
+    """Encode the ripples of erased held-out samples, which neither training nor the drift map has seen."""
+    past = work.past
+    if not len(erased := past.erased_held_out):
+        return None
+    rows, moves = [], []
+    if (is_erased := torch.isin(ripples.keys, past.keys[erased])).any():
+        chosen = work.choose(ripples.select(is_erased), MOST_STAND_INS)
+        rows.append(work.past_rows(chosen))
+        moves.append(_ripples_before_and_after(work, chosen, run))
+    covered_labels = past.labels[erased[torch.isin(past.keys[erased], ripples.keys)]]
+    if len(lacking := erased[~torch.isin(past.labels[erased], covered_labels)]):
+        recalled_rows, hidden = recall(work, ripples, lacking, run.part(1, 1))
+        rows.append(recalled_rows)
+        moves.append(_before_and_after(work, torch.arange(len(hidden)), lambda part: hidden[part], run.part(1, 1)))
+    trunk_mu = past.templates[torch.cat(rows), 0, : work.cortex.trunk_width].float()
+    return StandIns(torch.cat(rows), *(torch.cat([trunk_mu, top_mu], dim=1) for top_mu in torch.cat(moves, dim=1)))
+
+
+def _ripples_before_and_after(work: Workspace, ripples: Ripples, run: Run) -> Tensor:
+    def woken(part: Tensor) -> Tensor:
+        return work.cortex.assemble(*ripples.wake(part, run.generator))
+
+    return _before_and_after(work, torch.arange(len(ripples)), woken, run)
+
+
+def _before_and_after(work: Workspace, numbers: Tensor, hidden_of: Callable[[Tensor], Tensor], run: Run) -> Tensor:
+    parts = []
+    for index, part in enumerate(numbers.split(AT_ONCE)):
+        run.progress(index * AT_ONCE / len(numbers))
+        hidden = hidden_of(part)
+        parts.append(torch.stack([top.encode(hidden).cpu() for top in (work.starting, work.cortex)]))
+    return torch.cat(parts, dim=1)
