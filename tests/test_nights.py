@@ -314,7 +314,7 @@ def test_the_gate_sees_forgetting_without_an_old_image(server, shallow_dino):
     classifier.night(from_scratch=True, options={"effort": 0.02, "ripple_steps": 5})
     assert summary(classifier)["images_held"] == 0
     classifier.teach(shapes(20, labels=["triangle"]))
-    unprotected = {"preview": False, "integration": "none", "ripples_in_drift": False, "top_learning_rate": 1e-2}
+    unprotected = {"replay": False, "ripples_in_drift": False, "top_learning_rate": 1e-2}
     night = classifier.night(options=unprotected | {"effort": 0.5})
     assert (night["state"], summary(classifier)["version"]) == ("rejected", 1)
     assert "but it forgets" in night["reason"]

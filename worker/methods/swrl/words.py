@@ -39,7 +39,8 @@ def merge(words: Words, uses: Tensor, count: int, generator: torch.Generator) ->
         clusters = nearest(average(points, clusters))
     sizes = clusters.bincount(weights=uses)
     # Members of small clusters join a larger one. No member leaves a larger one, so those stay large enough.
-    is_large = sizes >= min(FEWEST_AVERAGED, float(sizes.max()))
+    is_large = sizes >= FEWEST_AVERAGED
+    is_large[sizes.argmax()] = True
     joined = is_large.nonzero()[:, 0][nearest(average(points, clusters)[is_large])]
     clusters = clusters.where(is_large[clusters], joined).unique(return_inverse=True)[1]
 
