@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from app.learning.recipes import PretrainedSwrlOptions
 from tests.test_methods import BACKBONES, lessons_of, pictures, run_on, tiny
 from tests.test_swrl import CPU, seeded
+from worker.methods.contrastive import PrototypeLoss
 from worker.methods.swrl import memory as memory_module
 from worker.methods.swrl.consolidation import swrl
 from worker.methods.swrl.cortex import cortex_of
@@ -74,7 +75,7 @@ def test_held_out_samples_leave_no_trace_in_the_ripples_that_train():
     changed = torch.cat([images[:16], 255 - images[16:]])
     first, second = (sketched(cortex, seen, labels, held_out) for seen in (images, changed))
     are_same = [
-        all(map(torch.equal, first.wake(rows, seeded()), second.wake(rows, seeded())))
+        all(map(torch.equal, first.wake(rows, seeded()), second.wake(rows, seeded()), strict=True))
         for rows in torch.arange(24).split(16)
     ]
     assert are_same == [True, False]
@@ -102,7 +103,9 @@ def test_deleting_a_label_takes_its_ripples_and_its_words_out_of_the_memory():
     assert (read.nights, read.ripples.keys.tolist()) == (3, remaining.tolist())
     deleted_words = ripples.select(labels == 1).words.means
     assert not (read.ripples.words.means[:, None] == deleted_words).all(dim=2).any()
-    assert all(map(torch.equal, read.ripples.wake(torch.arange(8), seeded()), ripples.wake(remaining, seeded())))
+    assert all(
+        map(torch.equal, read.ripples.wake(torch.arange(8), seeded()), ripples.wake(remaining, seeded()), strict=True)
+    )
 
 
 def night_after(memory, *, older_have_images):
@@ -118,3 +121,24 @@ def test_a_night_replays_only_while_every_older_label_has_ripples_from_its_image
     assert (from_images.notes["replay"], from_templates.notes["replay"]) == (True, False)
     later = [night_after(night.memory, older_have_images=False) for night in (from_images, from_templates)]
     assert [night.notes["replay"] for night in later] == [True, False]
+
+
+def test_a_ripple_is_replayed_under_the_label_that_its_sample_has_now(monkeypatch):
+    memory, replayed = night_after({}, older_have_images=True).memory, set()
+    network, (images, labels) = tiny("dinov2"), pictures(32)
+    labels[:16], labels[16:] = 1 - labels[:16], labels[16:] + 2
+    lessons = lessons_of(labels, labels >= 2, network(images).detach(), images, labels >= 2)
+    wake, contrast, woken_keys = Ripples.wake, PrototypeLoss.__call__, []
+
+    def watched_wake(ripples, chosen, *arguments, **options):
+        woken_keys[:] = ripples.keys[chosen].tolist()
+        return wake(ripples, chosen, *arguments, **options)
+
+    def watched_contrast(loss, mu, batch_labels):
+        replayed.update(zip(woken_keys, batch_labels[-len(woken_keys) :].tolist(), strict=True))
+        return contrast(loss, mu, batch_labels)
+
+    monkeypatch.setattr(Ripples, "wake", watched_wake)
+    monkeypatch.setattr(PrototypeLoss, "__call__", watched_contrast)
+    swrl(network, replace(lessons, memory=memory), QUICK, run_on("cpu"))
+    assert set(enumerate(labels[:16].tolist())) <= replayed <= set(enumerate(labels.tolist()))

@@ -19,6 +19,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from pydantic import TypeAdapter
+from safetensors.torch import load_file
 
 from app.operations.classifiers import summarise
 from app.operations.insight import insight
@@ -31,7 +32,7 @@ from app.store.queries import Paging
 from app.store.scrubbing import scrub
 from benchmarks.image_sets import Sample
 from tests.checks import in_process, is_on_disk, night_in, predict_in, submitted, teach_in
-from tests.pictures import letters, saved, shapes
+from tests.pictures import letters, saved, shapes, tinted
 
 RELEASE = Path(__file__).parent / "released/slept/0.3.0.zip"
 
@@ -113,3 +114,20 @@ def test_a_classifier_moves_to_the_latest_features_only_if_it_holds_its_images(s
         return "pooling" in service.registry.get(summarise(service.store, name)).encoder.files.description
 
     assert (has_listed_pooling("slept"), has_listed_pooling("private")) == (True, False)
+
+
+def test_the_ripples_that_a_released_swrl_night_stored_are_used_and_stored_anew(tmp_path):
+    """Its one classifier keeps no images, and has slept on 12 rings and 12 boxes."""
+    shutil.unpack_archive(RELEASE.with_name("0.3.0-swrl.zip"), tmp_path)
+    name, labels = "aaf5fca47599", ["ring", "box", "cross"]
+    with in_process(tmp_path) as service:
+        [stored] = (load_file(path) for path in tmp_path.glob("classifiers/*/versions/*/memory.safetensors"))
+        teach_in(service, tinted(12, labels=labels)[2::3], name)
+        night = night_in(service, name, gate=False, options={"effort": 0.2, "ripple_steps": 2})
+        assert (night["state"], night["report"]["training"]["replay"]) == ("promoted", False)
+        memory = service.registry.get(summarise(service.store, name)).encoder.files.load_memory()
+        asked = tinted(10, start=50, labels=labels)
+        assert [answer.candidates[0].label for answer in predict_in(service, asked, name)] == labels * 10
+    old_tokens, words = stored["ripples"][:, 1:].flatten(0, 1), memory["means"]
+    assert set(stored["keys"].tolist()) < set(memory["keys"].tolist())
+    assert (old_tokens[:, None] == words).all(dim=2).any(dim=1).all()

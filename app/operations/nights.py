@@ -63,7 +63,7 @@ class NightRequest(BaseModel):
         method = self.method if self.method != "auto" else "sleep" if keep_images or is_pixels else "swrl"
         kind = OPTIONS[is_pixels, method]
         if self.recipe == "paper" and kind is SleepOptions:
-            raise BadInput("The paper's recipe trains a convolutional VAE by sleep. Use it with the backbone 'pixels'.")
+            raise BadInput("The sleep paper's recipe trains a convolutional VAE. Use it with the backbone 'pixels'.")
         paper_recipe = SWRL_PAPER_RECIPE if method == "swrl" else SLEEP_PAPER_RECIPE
         try:
             return TypeAdapter(kind).validate_python((paper_recipe if self.recipe == "paper" else {}) | self.options)
