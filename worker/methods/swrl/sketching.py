@@ -14,7 +14,7 @@ from worker.methods.swrl.memory import circles_of
 from worker.methods.swrl.ripples import Ripples
 from worker.methods.swrl.shaping import measure_levels, shape
 
-MOST_SKETCHED = 1024  # a night; each costs two thirds of encoding its image
+MOST_SKETCHED = 1024  # a night, unless that leaves a label none; each costs two thirds of encoding its image
 HELD_OUT_PER_LABEL = 8  # a night; the gate needs 3 to see that one label is forgotten
 PATCHES_PER_WORD = 16  # on average; with fewer, a word would come closer to a copy of one image's patch
 MOST_WORDS_PER_LABEL = 256  # a night; as many as an image has patches
@@ -29,7 +29,7 @@ def sketch(cortex: Cortex, past: Past, rows: Tensor, options: SwrlOptions, run: 
     roles = (rows[~past.held_out[rows]], per_label), (rows[past.held_out[rows]], HELD_OUT_PER_LABEL)
     rows = torch.cat([part[spread_evenly(past.labels[part], most)] for part, most in roles if len(part)])
     circles = circles_of(past)
-    rows = rows[fair_share(circles[rows], MOST_SKETCHED, run.generator)]
+    rows = rows[fair_share(circles[rows], max(MOST_SKETCHED, len(circles[rows].unique())), run.generator)]
     if is_pixels:
         return _dreamt(cortex, past, rows, options.ripple_steps, run)
 
