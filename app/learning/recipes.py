@@ -61,7 +61,9 @@ class SwrlOptions(Options):
     hippocampus: bool = True
     integration: Literal["learned", "constant", "none"] = "learned"
     replay: bool = False  # whether ripples train beside the day's images
-    anchoring: float = _between(2, 0, 1000)  # the weight of keeping replayed ripples' features where they were
+    # The weight of keeping older ripples' features where they were. On a split of grocery's training set, 0 learns most
+    # but loses 3.5 points in carrying the templates, and 3 loses 0.2.
+    anchoring: float = _between(2, 0, 1000)
     protection: Literal["moment", "literal"] = "moment"
     protected_energy: float = _between(0.95, 0, 1)
     ripples_per_label: int = _between(8, 1, 512)

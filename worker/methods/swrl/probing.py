@@ -13,7 +13,7 @@ from worker.methods.swrl.shaping import recall
 from worker.methods.swrl.workspace import Workspace
 
 TODAYS_PROBES = 128  # they matter little: a tenth of their weight in the drift map changes nothing
-# On a split of grocery's training set, 4 ripples a label carry the templates within 0.2 points of encoding them again.
+# On a split of grocery's training set, 4 ripples a label leave a tenth of a label's squared drift unexplained.
 PROBES_PER_LABEL, FEWEST_PROBES, MOST_PROBES = 4, 128, 2048
 MOST_STAND_INS = 256  # three for each of 80 labels, which lets the gate see that one is forgotten
 
