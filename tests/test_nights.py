@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 import transformers
 
+from app.operations.nights import NightRequest
 from app.store.tables import now, schedules
 from tests.checks import (
     QUICK,
@@ -331,3 +332,13 @@ def test_swrl_on_pixels_leaves_dreams_that_sleep_can_use(server):
     classifier.activate(night["version"])
     assert classifier.accuracy(letters("OXTL", 25, start=500)) >= 90
     assert classifier.night(gate=False, options={"steps": 1})["report"]["training"]["dream_fidelity"] > 0.9
+
+
+def test_the_papers_recipe_turns_replay_off_and_an_option_overrides_it():
+    def stages(**request):
+        options = NightRequest(**request).method_options("facebook/dinov2-small", keep_images=False)
+        return options.replay, options.preview, options.integration
+
+    assert stages() == (True, False, "none")
+    assert stages(recipe="paper") == (False, True, "learned")
+    assert stages(recipe="paper", options={"integration": "constant"}) == (False, True, "constant")
