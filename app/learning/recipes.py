@@ -34,6 +34,7 @@ class SleepOptions(Options):
     details: bool = True  # whether to try attending to small details first
     contrastive_weight: float = _between(0.5, 0, 100)
     elbo_weight: float = _between(0.1, 0, 100)
+    retention: float = _between(0, 0, 1_000_000)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +77,7 @@ class PretrainedSwrlOptions(SleepOptions, SwrlOptions):
     preview: bool = False
     integration: Literal["learned", "constant", "none"] = "none"
     replay: bool = True
+    retention: float = _between(64, 0, 1_000_000)
     ripples_per_label: int = _between(24, 1, 512)
     top_learning_rate: float = _between(4e-5, 0, 1e-2)  # after the first night
 

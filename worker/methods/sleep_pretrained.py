@@ -24,6 +24,7 @@ from worker.methods.contract import Candidate, Lessons, Run
 from worker.methods.contrastive import PrototypeLoss
 from worker.methods.details import attending_to_details
 from worker.methods.planning import BATCH, blend_for, sample_weights, step_count
+from worker.methods.retention import retention_loss
 from worker.methods.training import draw_rows, train
 from worker.methods.upright import has_no_upright
 
@@ -79,6 +80,9 @@ def sleep_pretrained(network: PretrainedNetwork, lessons: Lessons, options: Slee
     if run.device.type == "cpu":
         backbone.use_plain_attention()
 
+    retention = retention_loss(lessons.templates[:, 0], lessons.labels, options.retention, run.device)
+    starting = copy.deepcopy(network).requires_grad_(False)
+
     def batches() -> Iterator[tuple[Tensor, ...]]:
         for rows in draw_rows(weights, steps * BATCH, run.generator).view(-1, BATCH):
             noise = torch.randn(BATCH, network.width, generator=run.generator)
@@ -88,14 +92,18 @@ def sleep_pretrained(network: PretrainedNetwork, lessons: Lessons, options: Slee
         pixels = view(as_floats(images), size, *viewing)
         with mixed_precision(run.device):
             features = backbone.features(network.stem(pixels))
-        return objective(features, labels, noise)
+        loss = objective(features, labels, noise)
+        if retention is None:
+            return loss
+        with mixed_precision(run.device):
+            starting_features = starting.backbone.features(starting.stem(pixels))
+        return loss + retention(network.vae.encoder(features) - starting.vae.encoder(starting_features))
 
-    starting_weights = [weight.detach().clone() for weight in backbone.parameters()]
     steps = train(loss_of, [*rates, *objective.groups()], batches(), steps=steps, run=run.part(0.02, 1))
     network.zero_grad()
     # Averaging with the starting weights keeps what the backbone knew and the samples cannot show.
     blend = blend_for(backbone.parts, lessons, options)
-    for weight, start in zip(backbone.parameters(), starting_weights, strict=True):
+    for weight, start in zip(backbone.parameters(), starting.backbone.parameters(), strict=True):
         weight.detach().lerp_(start, 1 - blend)
     notes = {"steps": steps, "plastic_blocks": plastic_count, "view_size": size, "quarter_turns": turns, "blend": blend}
     return Candidate(network=network, notes=notes)

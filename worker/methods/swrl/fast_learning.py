@@ -14,6 +14,7 @@ from worker.methods.augment import Augmentation, view
 from worker.methods.contract import Run
 from worker.methods.contrastive import PrototypeLoss
 from worker.methods.planning import BATCH, blend_for, sample_weights, step_count
+from worker.methods.retention import retention_loss, total_variance
 from worker.methods.swrl.cortex import PretrainedCortex
 from worker.methods.swrl.ripples import Ripples
 from worker.methods.swrl.workspace import Workspace
@@ -56,19 +57,28 @@ def learn(
         augmentation=schedule.augmentation if options.augment else Augmentation(),
     )
     mixture = _mixture(work, schedule) if options.replay else Mixture(views=BATCH)
-    variance = float(lessons.templates[:, 0].var(dim=0, correction=0).sum().clamp(min=1e-9))
+    mu = lessons.templates[:, 0]
+    strength = 0 if isinstance(options, PixelsOptions) else options.retention  # `pixels` knows only what it was taught
+    retention = retention_loss(mu[:, cortex.trunk_width :], lessons.labels, strength, run.device)
+    anchoring = options.anchoring / total_variance(mu) if mixture.older_ripples else 0
+    compared_count = BATCH if retention else mixture.older_ripples  # the batch's last inputs, whose moves count
 
     def loss_of(labels: Tensor, trunk_mu: Tensor, woken: Tensor, images: Tensor, *viewing: Tensor) -> Tensor:
         with torch.no_grad(), mixed_precision(run.device):
             seen = cortex.trunk(view(as_floats(images), schedule.view_size, *viewing))
-        top_mu = cortex(torch.cat([seen.float(), woken]))
+        hidden = torch.cat([seen.float(), woken])
+        top_mu = cortex(hidden)
         loss = contrast(torch.cat([trunk_mu, top_mu], dim=1), labels)
-        if not (mixture.older_ripples and options.anchoring):
+        if not (retention or anchoring):
             return loss
         with torch.no_grad():
-            anchors = work.starting(woken[-mixture.older_ripples :])
-        moves = (top_mu[-mixture.older_ripples :] - anchors).square().sum(dim=1)
-        return loss + options.anchoring * moves.mean() / variance
+            starting_mu = work.starting(hidden[-compared_count:])
+        moves = top_mu[-compared_count:] - starting_mu
+        if retention:
+            loss = loss + retention(moves)
+        if anchoring:
+            loss = loss + anchoring * moves[-mixture.older_ripples :].square().sum(dim=1).mean()
+        return loss
 
     before = cortex.weights()
     rates = [
