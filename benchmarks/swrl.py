@@ -18,13 +18,14 @@ from benchmarks.lending import lend_network
 from benchmarks.metrics import hits
 from benchmarks.server import REFIT_SECONDS, Classifier, Server, log
 
-PLAIN = {"replay": False, "ripples_in_drift": False}
+PLAIN = {"replay": False, "ripples_in_drift": False, "retention": 0}
 VARIANTS: dict[str, dict[str, Any]] = {  # what each asks of its nights
     "default": {},
     "never-slept": {},
     "first-night-only": {},
     "ungated": {"gate": False},
     "no-anchoring": {"gate": False, "options": {"anchoring": 0}},
+    "no-retention": {"gate": False, "options": {"retention": 0}},
     "no-ripples-in-drift": {"gate": False, "options": {"ripples_in_drift": False}},
     "with-preview": {"gate": False, "options": {"preview": True}},
     "with-learned-pi": {"gate": False, "options": {"integration": "learned"}},
@@ -104,7 +105,7 @@ def live(server: Server, data: Path, seed: int, *, file: str, variant: str, argu
     if changes:
         figures["earlier days' worst change in a promotion"] = min(change for change, _ in changes)
         figures["the gate's mean error on that change"] = mean(abs(change - expected) for change, expected in changes)
-    if arguments.encode_again:
+    if arguments.encode_again and promoted:
         twin = server.create(backbone=arguments.backbone, input_size=arguments.input_size)
         lend_network(classifier, [twin])
         twin.teach(train)

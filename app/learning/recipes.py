@@ -34,7 +34,7 @@ class SleepOptions(Options):
     details: bool = True  # whether to try attending to small details first
     contrastive_weight: float = _between(0.5, 0, 100)
     elbo_weight: float = _between(0.1, 0, 100)
-    retention: float = _between(0, 0, 1_000_000)
+    retention: float = _between(0, 0, 1_000_000)  # divided by the square of the number of labels, it is a loss's weight
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +77,7 @@ class PretrainedSwrlOptions(SleepOptions, SwrlOptions):
     preview: bool = False
     integration: Literal["learned", "constant", "none"] = "none"
     replay: bool = True
+    # On splits of the training sets, a weight of 4 saves 6 points with 4 labels, and 1 loses all the gain with 81.
     retention: float = _between(64, 0, 1_000_000)
     ripples_per_label: int = _between(24, 1, 512)
     top_learning_rate: float = _between(4e-5, 0, 1e-2)  # after the first night
@@ -97,4 +98,9 @@ SLEEP_PAPER_RECIPE: dict[str, Any] = {
     "kl_weight": 1.0,
     "contrastive": "margin",
     "contrastive_weight": 1.0,
+}
+PAPER_RECIPES: dict[type[Options], dict[str, Any]] = {
+    PixelsOptions: SLEEP_PAPER_RECIPE,
+    PixelsSwrlOptions: SWRL_PAPER_RECIPE,
+    PretrainedSwrlOptions: SWRL_PAPER_RECIPE | {"retention": 0},
 }

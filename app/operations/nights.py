@@ -8,8 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from app.encoding.decoding.crop import Crop
 from app.errors import BadInput, Conflict, NotFound
 from app.learning.recipes import (
-    SLEEP_PAPER_RECIPE,
-    SWRL_PAPER_RECIPE,
+    PAPER_RECIPES,
     PixelsOptions,
     PixelsSwrlOptions,
     PretrainedSwrlOptions,
@@ -62,11 +61,11 @@ class NightRequest(BaseModel):
         is_pixels = backbone == PIXELS_BACKBONE
         method = self.method if self.method != "auto" else "sleep" if keep_images or is_pixels else "swrl"
         kind = OPTIONS[is_pixels, method]
-        if self.recipe == "paper" and kind is SleepOptions:
+        if self.recipe == "paper" and kind not in PAPER_RECIPES:
             raise BadInput("The sleep paper's recipe trains a convolutional VAE. Use it with the backbone 'pixels'.")
-        paper_recipe = SWRL_PAPER_RECIPE if method == "swrl" else SLEEP_PAPER_RECIPE
+        recipe = PAPER_RECIPES[kind] if self.recipe == "paper" else {}
         try:
-            return TypeAdapter(kind).validate_python((paper_recipe if self.recipe == "paper" else {}) | self.options)
+            return TypeAdapter(kind).validate_python(recipe | self.options)
         except ValidationError as error:
             first = error.errors()[0]
             raise BadInput(
