@@ -309,14 +309,16 @@ def test_swrl_and_sleep_alternate_without_images_and_the_memory_follows_a_rollba
     assert classifier.night(**quick)["report"]["training"]["ripples"] == 13
 
 
-def test_the_gate_sees_forgetting_without_an_old_image(server, shallow_dino):
+@pytest.mark.parametrize("replay", [True, False])
+def test_the_gate_sees_forgetting_without_an_old_image(server, shallow_dino, replay):
     classifier = server.create(**shallow_dino | {"input_size": 28}, keep_images=False)
     classifier.teach(shapes(80))
     classifier.night(from_scratch=True, options={"effort": 0.02, "ripple_steps": 5})
     assert summary(classifier)["images_held"] == 0
     classifier.teach(shapes(20, labels=["triangle"]))
-    unprotected = {"replay": False, "ripples_in_drift": False, "top_learning_rate": 1e-2}
-    night = classifier.night(options=unprotected | {"effort": 0.5})
+    unprotected = {"anchoring": 0, "retention": 0, "ripples_in_drift": False, "top_learning_rate": 1e-2}
+    night = classifier.night(options=unprotected | {"replay": replay, "effort": 0.5})
+    assert night["report"]["training"]["replay"] == replay
     assert (night["state"], summary(classifier)["version"]) == ("rejected", 1)
     assert "but it forgets" in night["reason"]
 
@@ -337,8 +339,8 @@ def test_swrl_on_pixels_leaves_dreams_that_sleep_can_use(server):
 def test_the_papers_recipe_turns_replay_off_and_an_option_overrides_it():
     def stages(**request):
         options = NightRequest(**request).method_options("facebook/dinov2-small", keep_images=False)
-        return options.replay, options.preview, options.integration
+        return options.replay, options.preview, options.integration, options.retention
 
-    assert stages() == (True, False, "none")
-    assert stages(recipe="paper") == (False, True, "learned")
-    assert stages(recipe="paper", options={"integration": "constant"}) == (False, True, "constant")
+    assert stages() == (True, False, "none", 64)
+    assert stages(recipe="paper") == (False, True, "learned", 0)
+    assert stages(recipe="paper", options={"integration": "constant"}) == (False, True, "constant", 0)

@@ -124,7 +124,8 @@ def test_a_night_reads_no_older_image_adds_no_weight_and_carries_old_templates(d
     network, (images, labels) = tiny(backbone), pictures(48)
     images[24:, :, :, 2] += 60
     labels[24:] += 2
-    options, memory, read = PretrainedSwrlOptions(top_learning_rate=2e-3, effort=0.5, **recipe), {}, set()
+    options = PretrainedSwrlOptions(top_learning_rate=2e-3, effort=0.5, retention=0, **recipe)  # so that it drifts far
+    memory, read = {}, set()
     if has_memory:
         first = swrl(
             network,
