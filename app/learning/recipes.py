@@ -77,7 +77,7 @@ class PretrainedSwrlOptions(SleepOptions, SwrlOptions):
     preview: bool = False
     integration: Literal["learned", "constant", "none"] = "none"
     replay: bool = True
-    # On splits of the training sets, a weight of 4 saves 6 points with 4 labels, and 1 loses all the gain with 81.
+    # On splits of the training sets, 4 labels need a weight of about 4, and 81 labels gain nothing at a weight of 1.
     retention: float = _between(64, 0, 1_000_000)
     ripples_per_label: int = _between(24, 1, 512)
     top_learning_rate: float = _between(4e-5, 0, 1e-2)  # after the first night
