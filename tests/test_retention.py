@@ -11,7 +11,7 @@ from app.learning.recipes import PretrainedSwrlOptions
 from app.learning.rows import label_means
 from tests.test_methods import BACKBONES, DEVICES, lessons_of, pictures, run_on, tiny
 from tests.test_swrl import CPU, seeded
-from worker.methods.retention import retention_loss
+from worker.methods.retention import retention_loss, retention_strength
 from worker.methods.swrl.consolidation import swrl
 
 
@@ -30,6 +30,17 @@ def test_only_a_move_across_the_labels_span_counts_whatever_the_size_of_the_feat
 def test_it_is_left_out_where_there_are_many_labels():
     mu, strength = torch.randn(80, 64, generator=seeded()), PretrainedSwrlOptions().retention
     assert [retention_loss(mu, torch.arange(80) % count, strength, CPU) is None for count in (35, 36)] == [False, True]
+
+
+def test_it_is_left_out_only_where_the_network_cannot_tell_the_days_labels_apart():
+    labels, noise = torch.arange(200) % 4, torch.randn(200, 2, 16, generator=seeded())
+
+    def strength(places, fresh):
+        return retention_strength(lessons_of(labels, fresh, noise + torch.tensor(places)[labels, None, None]), 64)
+
+    assert strength([0, 5, 9, 9], labels >= 2) == 0
+    assert strength([0, 0, 8, 9], labels >= 2) == 64
+    assert strength([0, 5, 9, 9], labels == 3) == 64  # one label alone shows nothing
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -9,9 +9,20 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from app.learning.rows import label_means
+from app.learning.rows import explained_share, label_means
+from worker.methods.contract import Lessons
 
 FAINTEST_WEIGHT = 0.05  # below this it is left out, since it takes another pass through the network at every step
+# Labels that explain less of the variance than this are all but unseen by the network. Any two of eurosat's explain
+# more, and eight of grocery's closest look-alikes explain 0.3.
+UNSEEN_SHARE = 0.05
+
+
+def retention_strength(lessons: Lessons, wanted: float) -> float:
+    """Return 0 if the network can hardly tell the day's labels apart. It then needs new features more than old ones."""
+    present, labels = lessons.labels[lessons.fresh].unique(return_inverse=True)
+    is_unseen = len(present) > 1 and explained_share(lessons.templates[lessons.fresh, 0], labels) < UNSEEN_SHARE
+    return 0 if is_unseen else wanted
 
 
 def retention_loss(

@@ -24,7 +24,7 @@ from worker.methods.contract import Candidate, Lessons, Run
 from worker.methods.contrastive import PrototypeLoss
 from worker.methods.details import attending_to_details
 from worker.methods.planning import BATCH, blend_for, sample_weights, step_count
-from worker.methods.retention import retention_loss
+from worker.methods.retention import retention_loss, retention_strength
 from worker.methods.training import draw_rows, train
 from worker.methods.upright import has_no_upright
 
@@ -80,7 +80,8 @@ def sleep_pretrained(network: PretrainedNetwork, lessons: Lessons, options: Slee
     if run.device.type == "cpu":
         backbone.use_plain_attention()
 
-    retention = retention_loss(lessons.templates[:, 0], lessons.labels, options.retention, run.device)
+    strength = retention_strength(lessons, options.retention)
+    retention = retention_loss(lessons.templates[:, 0], lessons.labels, strength, run.device)
     starting = copy.deepcopy(network).requires_grad_(False)
 
     def batches() -> Iterator[tuple[Tensor, ...]]:

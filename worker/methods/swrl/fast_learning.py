@@ -14,7 +14,7 @@ from worker.methods.augment import Augmentation, view
 from worker.methods.contract import Run
 from worker.methods.contrastive import PrototypeLoss
 from worker.methods.planning import BATCH, blend_for, sample_weights, step_count
-from worker.methods.retention import retention_loss, total_variance
+from worker.methods.retention import retention_loss, retention_strength, total_variance
 from worker.methods.swrl.cortex import PretrainedCortex
 from worker.methods.swrl.ripples import Ripples
 from worker.methods.swrl.workspace import Workspace
@@ -58,7 +58,8 @@ def learn(
     )
     mixture = _mixture(work, schedule) if options.replay else Mixture(views=BATCH)
     mu = lessons.templates[:, 0]
-    strength = 0 if isinstance(options, PixelsOptions) else options.retention  # `pixels` knows only what it was taught
+    # `pixels` knows only what it was taught, and so has nothing more to retain.
+    strength = 0 if isinstance(options, PixelsOptions) else retention_strength(lessons, options.retention)
     retention = retention_loss(mu[:, cortex.trunk_width :], lessons.labels, strength, run.device)
     anchoring = options.anchoring / total_variance(mu) if mixture.older_ripples else 0
     compared_count = BATCH if retention else mixture.older_ripples  # the batch's last inputs, whose moves count
