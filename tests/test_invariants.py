@@ -238,7 +238,7 @@ def test_7_an_answer_depends_neither_on_its_company_nor_on_a_restart(shallow_din
             ThreadPoolExecutor(6) as pool,
         ):
             alone = [a for [a] in pool.map(Classifier(restarted, classifier.name).predict, [[p] for p in probes])]
-        for one, other in zip(alone, classifier.predict(probes), strict=True):
+        for one, other in zip(alone, classifier.settled(probes), strict=True):
             assert [n["sample_id"] for n in one["neighbors"]] == [n["sample_id"] for n in other["neighbors"]]
             assert (one["confidence"], one["novelty"]) == pytest.approx(
                 (other["confidence"], other["novelty"]), abs=1e-4
