@@ -22,10 +22,6 @@ from worker.methods.training import draw_rows, train
 
 PAIR_WEIGHT = 0.5  # of the contrastive loss, as in sleep
 PIXELS_RATE_SHARE = 0.25  # its batch norms are frozen here, and no longer tame a large step
-# With replay, the day's samples take the share of a batch that they would have in sleep, but from a quarter to a half.
-FEWEST_TODAYS, MOST_TODAYS = BATCH // 4, BATCH // 2
-# This share of those are ripples too. If only old labels came as ripples, the top could tell them by their noise.
-TODAYS_RIPPLE_SHARE = 0.25
 
 
 class Schedule(NamedTuple):
@@ -47,6 +43,11 @@ class Mixture(NamedTuple):
     older_ripples: int = 0
 
 
+# The day's samples take half of a batch, however few they are. With a quarter, the top's features shrink each night.
+# Some of them come as ripples too. If only old labels did, the top could tell them by their noise.
+WITH_REPLAY = Mixture(views=3 * BATCH // 8, todays_ripples=BATCH // 8, older_ripples=BATCH // 2)
+
+
 def learn(
     work: Workspace, older: Ripples, todays: Ripples, contrast: PrototypeLoss, run: Run, after_step: Callable[[], None]
 ) -> int:
@@ -56,7 +57,7 @@ def learn(
         steps=max(1, schedule.steps // (options.preview + options.hippocampus)),
         augmentation=schedule.augmentation if options.augment else Augmentation(),
     )
-    mixture = _mixture(work, schedule) if options.replay else Mixture(views=BATCH)
+    mixture = WITH_REPLAY if options.replay else Mixture(views=BATCH)
     mu = lessons.templates[:, 0]
     # `pixels` knows only what it was taught, and so has nothing more to retain.
     strength = 0 if isinstance(options, PixelsOptions) else retention_strength(lessons, options.retention)
@@ -116,13 +117,6 @@ def _schedule(work: Workspace) -> Schedule:
         rate=options.top_learning_rate,
         blend=blend_for(cortex.network.backbone.parts, lessons, options),
     )
-
-
-def _mixture(work: Workspace, schedule: Schedule) -> Mixture:
-    todays_share = float(schedule.weights[work.today].sum() / schedule.weights.sum())
-    todays_count = min(MOST_TODAYS, max(FEWEST_TODAYS, round(BATCH * todays_share)))
-    todays_ripples = round(TODAYS_RIPPLE_SHARE * todays_count)
-    return Mixture(todays_count - todays_ripples, todays_ripples, BATCH - todays_count)
 
 
 def _batches(
