@@ -3,7 +3,6 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
@@ -15,6 +14,7 @@ from app.learning.evidence.groups import find_groups
 from app.learning.evidence.left_out import leave_out
 from app.learning.matching.support import Member, columns_of, mu_of
 from app.learning.rows import spread_evenly
+from app.serving.background import in_background
 from app.serving.served import Served, Taught
 from app.store.database import Store
 from app.store.queries import IS_TAUGHT
@@ -82,28 +82,13 @@ class Examiner:
                 if examinations.latest.change >= classifier.change:
                     break
                 if examinations.running is None or examinations.running.done():
-                    examinations.running = _in_background(renew)
+                    examinations.running = in_background(renew)
                 running = examinations.running
             left = None if patience_seconds is None else started + patience_seconds - time.monotonic()
             if not wait([running], left).done:
                 break
             running.result()
         return examinations.latest
-
-
-def _in_background(work: Callable[[], None]) -> Future[None]:
-    """Unlike a pool's thread, this one does not keep the server from stopping."""
-    future: Future[None] = Future()
-
-    def run() -> None:
-        try:
-            work()
-            future.set_result(None)
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 def examine(store: Store, served: Served, classifier: Row) -> Findings:

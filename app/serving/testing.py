@@ -14,6 +14,7 @@ from app.encoding.encoder import Encoded, unpack
 from app.encoding.stored import CHUNK, encode_stored, read_uploads
 from app.errors import Conflict
 from app.learning.evidence.groups import find_groups
+from app.serving.background import in_background
 from app.serving.served import Served
 from app.store.database import Store
 from app.store.queries import has_template
@@ -118,7 +119,7 @@ class Asking:
     """One version's run over the test samples."""
 
     state: Hashable  # of the classifier, when it began
-    result: Future[list[Outcome]] = field(default_factory=Future)
+    result: Future[list[Outcome]] = field(init=False)
     progress: float = 0.0
     awaited_at: float | None = None  # when a request was last told to come back
 
@@ -137,8 +138,7 @@ class TestRuns:
         with self._lock:
             run = self._runs.pop(version_id, None)
             if run is None or (run.result.done() and not self._still_serves(run, state)):
-                run = Asking(state)
-                threading.Thread(target=self._work, args=[run, ask], daemon=True).start()
+                run = self._start(state, ask)
             self._runs = dict([*self._runs.items(), (version_id, run)][-MOST_RESULTS:])
         if not wait([run.result], WAIT_SECONDS).done:
             run.awaited_at = time.monotonic()
@@ -151,12 +151,15 @@ class TestRuns:
         is_awaited = run.awaited_at is not None and time.monotonic() - run.awaited_at < FRESH_SECONDS
         return is_awaited or (run.state == state and run.result.exception() is None)
 
-    def _work(self, run: Asking, ask: Callable[[Callable[[float], None]], list[Outcome]]) -> None:
+    def _start(self, state: Hashable, ask: Callable[[Callable[[float], None]], list[Outcome]]) -> Asking:
+        run = Asking(state)
+
         def note(progress: float) -> None:
             run.progress = progress
 
-        with self._turn:
-            try:
-                run.result.set_result(ask(note))
-            except Exception as error:
-                run.result.set_exception(error)
+        def ask_in_turn() -> list[Outcome]:
+            with self._turn:
+                return ask(note)
+
+        run.result = in_background(ask_in_turn)
+        return run
