@@ -16,13 +16,12 @@ from benchmarks.harness import Figures, parse_arguments, print_table, run_all
 from benchmarks.image_sets import Sample, by_domain, by_label, load, omniglot, shots
 from benchmarks.lending import lend_network
 from benchmarks.metrics import hits
-from benchmarks.server import REFIT_SECONDS, Classifier, Server, log
+from benchmarks.server import Classifier, Server, log
 
 PLAIN = {"replay": False, "ripples_in_drift": False, "retention": 0}
 VARIANTS: dict[str, dict[str, Any]] = {  # what each asks of its nights
     "default": {},
     "never-slept": {},
-    "first-night-only": {},
     "ungated": {"gate": False},
     "no-anchoring": {"gate": False, "options": {"anchoring": 0}},
     "no-retention": {"gate": False, "options": {"retention": 0}},
@@ -69,16 +68,19 @@ def live(server: Server, data: Path, seed: int, *, file: str, variant: str, argu
     )
 
     def scores(sets: list[list[Sample]], asked: Classifier = classifier) -> list[float]:
-        time.sleep(REFIT_SECONDS)
         queries = [{"labels": own} if arguments.tasks else {} for own in labels]
-        return [100 * hits(asked.predict(s, **q), s).mean() for s, q in zip(sets, queries, strict=False)]
+        return [100 * hits(asked.settled(s, **q), s).mean() for s, q in zip(sets, queries, strict=False)]
 
     def top_1(by_day: list[float]) -> float:
         return sum(accuracy * len(own) for accuracy, own in zip(by_day, tests, strict=True)) / sum(map(len, tests))
 
-    sleeping = {"never-slept": [], "first-night-only": [0], "all-at-once": [len(days) - 1]}.get(
-        variant, range(len(days))
-    )
+    twins: dict[str, Classifier] = {}  # each has the network of one moment, and is taught everything at the end
+
+    def make_twin(name: str) -> None:
+        twins[name] = server.create(backbone=arguments.backbone, input_size=arguments.input_size)
+        lend_network(classifier, [twins[name]])
+
+    sleeping = {"never-slept": [], "all-at-once": [len(days) - 1]}.get(variant, range(len(days)))
     request = {"method": "swrl", "seed": seed} | VARIANTS[variant]
     request["options"] = arguments.options | request.get("options", {})
     history: list[list[float]] = []  # after each night, the accuracy on each day so far
@@ -93,6 +95,8 @@ def live(server: Server, data: Path, seed: int, *, file: str, variant: str, argu
             promoted += night["state"] == "promoted"
             seconds.append(time.monotonic() - started)
             log.info("%s: %s %s", night["state"], night["reason"], (night["report"] or {}).get("training"))
+            if arguments.first_night_only and number == 0:
+                make_twin("first night only")
         history.append(scores(tracked[: number + 1]))
         log.info("%s scores %s", classifier.name, " ".join(f"{accuracy:.1f}" for accuracy in history[-1]))
         if before and night and night["state"] == "promoted" and night["report"]["gate"]:
@@ -106,11 +110,11 @@ def live(server: Server, data: Path, seed: int, *, file: str, variant: str, argu
         figures["earlier days' worst change in a promotion"] = min(change for change, _ in changes)
         figures["the gate's mean error on that change"] = mean(abs(change - expected) for change, expected in changes)
     if arguments.encode_again and promoted:
-        twin = server.create(backbone=arguments.backbone, input_size=arguments.input_size)
-        lend_network(classifier, [twin])
+        make_twin("encoded again")
+    for name, twin in twins.items():
         twin.teach(train)
-        again = scores(tests, twin)
-        figures |= {"top-1, encoded again": top_1(again), "the first day's labels, encoded again": again[0]}
+        by_day = scores(tests, twin)
+        figures |= {f"top-1, {name}": top_1(by_day), f"the first day's labels, {name}": by_day[0]}
         server.call("DELETE", twin.path)
     server.call("DELETE", classifier.path)
     return figures | {
@@ -131,6 +135,11 @@ def more_arguments(parser: argparse.ArgumentParser) -> None:
         "--encode-again",
         action="store_true",
         help="also score a pretrained network with templates from the erased images, to see what carrying them loses",
+    )
+    parser.add_argument(
+        "--first-night-only",
+        action="store_true",
+        help="also score a pretrained network as the first night left it, to see what the later nights add",
     )
     parser.add_argument("--backbone")
     parser.add_argument("--input-size", type=int)
