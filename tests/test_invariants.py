@@ -118,6 +118,7 @@ def test_3_and_4_answers_come_from_one_version_and_never_fail_during_swaps(serve
         try:
             assert taught.night(**QUICK)["state"] == "promoted"
             assert taught.predict(shapes(1))[0]["version"] == 1
+            wait_for(lambda: 1 in versions or client.done())
             for number in (0, 1, 0):
                 taught.activate(number)
                 assert taught.predict(shapes(1))[0]["version"] == number
