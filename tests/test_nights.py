@@ -309,8 +309,8 @@ def test_swrl_and_sleep_alternate_without_images_and_the_memory_follows_a_rollba
     assert classifier.night(**quick)["report"]["training"]["ripples"] == 13
 
 
-@pytest.mark.parametrize("replay", [True, False])
-def test_the_gate_sees_forgetting_without_an_old_image(server, shallow_dino, replay):
+@pytest.mark.parametrize(("replay", "reason"), [(True, "may have forgotten old labels"), (False, "but it forgets")])
+def test_the_gate_sees_forgetting_without_an_old_image(server, shallow_dino, replay, reason):
     classifier = server.create(**shallow_dino | {"input_size": 28}, keep_images=False)
     classifier.teach(shapes(80))
     classifier.night(from_scratch=True, options={"effort": 0.02, "ripple_steps": 5})
@@ -320,7 +320,8 @@ def test_the_gate_sees_forgetting_without_an_old_image(server, shallow_dino, rep
     night = classifier.night(options=unprotected | {"replay": replay, "effort": 0.5})
     assert night["report"]["training"]["replay"] == replay
     assert (night["state"], summary(classifier)["version"]) == ("rejected", 1)
-    assert "but it forgets" in night["reason"]
+    assert reason in night["reason"]
+    assert classifier.accuracy(shapes(10, start=500)) >= 90
 
 
 def test_swrl_on_pixels_leaves_dreams_that_sleep_can_use(server):

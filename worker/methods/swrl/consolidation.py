@@ -14,7 +14,7 @@ from worker.methods.sleep import sleep
 from worker.methods.swrl.cortex import cortex_of
 from worker.methods.swrl.drift import fit_drift, refit_decoder
 from worker.methods.swrl.memory import Memory, within_bounds
-from worker.methods.swrl.probing import drift_probes, stand_ins
+from worker.methods.swrl.probing import doubt_after_replay, drift_probes, stand_ins
 from worker.methods.swrl.ripples import Ripples
 from worker.methods.swrl.shaping import recall
 from worker.methods.swrl.sketching import sketch
@@ -67,6 +67,7 @@ def _later_night(work: Workspace, run: Run) -> Candidate:
         network=cortex.network,
         carried=None if lessons.all_have_images else _carry(work, past.templates, drift),
         stand_ins=for_gate,
+        doubt=doubt_after_replay(work, for_gate) if for_gate and work.options.replay else None,
         memory=memory.stored(),
         notes=notes | {"replay": work.options.replay, "ripples": len(memory.ripples)},
     )

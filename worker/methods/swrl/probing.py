@@ -7,6 +7,7 @@ from torch import Tensor
 
 from app.learning.rows import fair_share
 from worker.methods.contract import Run, StandIns
+from worker.methods.retention import total_variance
 from worker.methods.swrl.cortex import AT_ONCE
 from worker.methods.swrl.ripples import Ripples
 from worker.methods.swrl.shaping import recall
@@ -16,6 +17,9 @@ TODAYS_PROBES = 128  # they matter little: a tenth of their weight in the drift 
 # On a split of grocery's training set, 4 ripples a label leave a tenth of a label's squared drift unexplained.
 PROBES_PER_LABEL, FEWEST_PROBES, MOST_PROBES = 4, 128, 2048
 MOST_STAND_INS = 256  # three for each of 80 labels, which lets the gate see that one is forgotten
+# In units of the variance of the top's features. At the defaults, ripples moved by 0.04 on grocery. On a small
+# network without anchoring, moves of 6 to 10 cost old labels up to 23 points, while the ripples at times showed a gain.
+MOST_TRUSTED_MOVE = 1
 
 
 def drift_probes(work: Workspace, older: Ripples, run: Run) -> Tensor:
@@ -48,6 +52,17 @@ def stand_ins(work: Workspace, ripples: Ripples, run: Run) -> StandIns | None:
         moves.append(_before_and_after(work, torch.arange(len(hidden)), lambda part: hidden[part], run.part(1, 1)))
     trunk_mu = past.templates[torch.cat(rows), 0, : work.cortex.trunk_width].float()
     return StandIns(torch.cat(rows), *(torch.cat([trunk_mu, top_mu], dim=1) for top_mu in torch.cat(moves, dim=1)))
+
+
+def doubt_after_replay(work: Workspace, ripples: StandIns) -> str | None:
+    """Replay fits the top to ripples. Those then vouch for their images only as long as their features stay put."""
+    move = float((ripples.candidate - ripples.active).square().sum(dim=1).mean())
+    if move <= MOST_TRUSTED_MOVE * total_variance(work.lessons.templates[:, 0, work.cortex.trunk_width :]):
+        return None
+    return (
+        "The new version has moved so far that it may have forgotten old labels, and without their images that "
+        "cannot be checked. Raise the option `anchoring`, or lower `top_learning_rate`."
+    )
 
 
 def _ripples_before_and_after(work: Workspace, ripples: Ripples, run: Run) -> Tensor:
