@@ -1,5 +1,6 @@
 """SWRL's learning code on its own, on the CPU and on a GPU if there is one. It needs no web or database."""
 
+import copy
 from dataclasses import replace
 
 import pytest
@@ -150,3 +151,19 @@ def test_a_night_reads_no_older_image_adds_no_weight_and_carries_old_templates(d
     most_left = 1 if (backbone, has_memory) == ("siglip", False) else 0.5
     assert (candidate.carried[:24, 0] - after).norm() < most_left * (before[:24, 0] - after).norm()
     assert set(labels[candidate.memory["keys"]].tolist()) == {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize(("keeps_images", "shares"), [(False, [1, 1 / 4, 1 / 16]), (True, [1, 1, 1])])
+def test_later_nights_move_the_top_ever_less_where_templates_are_carried(keeps_images, shares):
+    network, (images, labels) = tiny("vit"), pictures(48)
+    labels[24:] += 2
+    options = PretrainedSwrlOptions(effort=0.1)
+    first = lessons_of(labels[:24], labels[:24] >= 0, network(images[:24]).detach(), images)
+    memory = swrl(network, first, options, run_on("cpu")).memory
+    lessons = lessons_of(labels, labels >= 2, network(images).detach(), images, (labels >= 2) | keeps_images)
+    before, moves = cortex_of(network, CPU).weights(), []
+    for number in (5, 10, 20):
+        later = replace(lessons, memory=memory | {"nights": torch.tensor(number - 1)})
+        after = cortex_of(swrl(copy.deepcopy(network), later, options, run_on("cpu")).network, CPU).weights()
+        moves.append(float(torch.cat([(after[name] - before[name]).flatten() for name in before]).norm()))
+    assert [move / moves[0] for move in moves] == pytest.approx(shares, rel=0.01)

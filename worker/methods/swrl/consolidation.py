@@ -54,7 +54,7 @@ def _later_night(work: Workspace, run: Run) -> Candidate:
     if work.options.replay and _has_only_shaped_ripples(work, older).any():
         # Replay moves the top far, and shaped ripples show too poorly where that takes their label's images.
         work.options = replace(work.options, **SWRL_PAPER_RECIPE)
-    notes = train_top(work, older, todays, 1 / nights, run.part(0.15, 0.85))
+    notes = train_top(work, older, todays, nights, run.part(0.15, 0.85))
 
     drift = fit_drift(*drift_probes(work, older, run.part(0.85, 0.94)))
     for_gate = stand_ins(work, ripples, run.part(0.94, 1))

@@ -15,9 +15,13 @@ from worker.methods.swrl.ripples import Ripples
 from worker.methods.swrl.shaping import MOST_SHAPED, measure_levels, shape, wake_small
 from worker.methods.swrl.workspace import Workspace
 
+# Every night carries the templates of erased images with some error, and the errors add up. On grocery, old labels held
+# through 9 whole nights and then fell away. Later nights are therefore taken in part, and all together make 9.5.
+WHOLE_NIGHTS = 5
 
-def train_top(work: Workspace, older: Ripples, todays: Ripples, first_share: float, run: Run) -> dict[str, float]:
-    """Return notes for the report. The ripples are of rows that train. Each neuron's share starts at `first_share`."""
+
+def train_top(work: Workspace, older: Ripples, todays: Ripples, night_number: int, run: Run) -> dict[str, float]:
+    """Return notes for the report. The ripples are of rows that train."""
     cortex, lessons, options = work.cortex, work.lessons, work.options
     contrast = PrototypeLoss(lessons.templates[:, 0], lessons.labels, PAIR_WEIGHT, run.device)
     learns_shares = options.hippocampus and options.integration == "learned"
@@ -30,7 +34,7 @@ def train_top(work: Workspace, older: Ripples, todays: Ripples, first_share: flo
         steps += learn(work, older, todays, contrast, learning_run.part(preview_part, 1), lambda: None)
     hippocampus = cortex.weights()
 
-    start = 1.0 if options.integration == "none" else first_share
+    start = _first_share(work, night_number)
     shares = {name: torch.tensor(start, device=run.device) for name in cortex.layers}
     if learns_shares:
         older, todays = work.choose(older, MOST_SHAPED), work.choose(todays, MOST_SHAPED)
@@ -43,6 +47,15 @@ def train_top(work: Workspace, older: Ripples, todays: Ripples, first_share: flo
     cortex.load(mix(neocortex, hippocampus, shares))
     mean_share = float(torch.stack([share.mean() for share in shares.values()]).mean())
     return {"steps": steps, "mean_share": round(mean_share, 3)}
+
+
+def _first_share(work: Workspace, night_number: int) -> float:
+    """Return how much of the hippocampus each neuron takes, until its own share is learnt."""
+    if work.options.integration != "none":
+        return 1 / night_number
+    if work.options.replay and not work.lessons.all_have_images:
+        return min(1.0, WHOLE_NIGHTS / night_number) ** 2
+    return 1.0
 
 
 def _protector(work: Workspace, older: Ripples) -> Callable[[], None]:
