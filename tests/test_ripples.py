@@ -14,6 +14,7 @@ from worker.methods.contrastive import PrototypeLoss
 from worker.methods.swrl import memory as memory_module
 from worker.methods.swrl.consolidation import swrl
 from worker.methods.swrl.cortex import cortex_of
+from worker.methods.swrl.grain import grain_of, noise_along, scatter_of
 from worker.methods.swrl.memory import Memory, within_bounds
 from worker.methods.swrl.ripples import Ripples
 from worker.methods.swrl.sketching import sketch
@@ -47,6 +48,30 @@ def test_merging_words_keeps_the_patches_mean_and_variance_and_copies_none(seed,
     power = means.float().square().mean() + spreads.square().mean()
     assert power == pytest.approx(float(patches.float().square().mean()), rel=0.02)
     assert numbers.bincount().min() >= FEWEST_AVERAGED
+
+
+@given(st.integers(0, 1000), st.integers(0, 8))
+def test_noise_along_a_grain_has_unit_power_and_the_variance_of_the_directions_that_were_kept(seed, direction_count):
+    factor = torch.randn(6, 6, generator=seeded(seed)) * torch.logspace(0, -1, 6)
+    scatter = factor.T @ factor
+    grain = grain_of(scatter, direction_count)
+    noise, kept = noise_along(grain, 20_000, seeded(seed)), min(6, direction_count)
+    assert noise.square().mean() == pytest.approx(1, abs=0.05)
+    assert torch.allclose(noise.T @ noise / noise.numel(), scatter_of(grain), atol=0.04)
+    expected = torch.linalg.eigvalsh(scatter / scatter.trace()).flip(0)[:kept]
+    assert torch.allclose(grain.float().square().sum(dim=1), expected, atol=0.01)
+
+
+@given(st.integers(0, 1000), st.lists(st.integers(1, 12), min_size=1, max_size=3))
+def test_however_often_ripples_are_averaged_their_noise_goes_only_where_their_patches_vary(seed, word_counts):
+    plane = torch.linalg.qr(torch.randn(8, 2, generator=seeded(seed))).Q.T
+    patches = torch.randn(8, 6, 6, 2, generator=seeded(seed)) @ plane
+    ripples = Ripples.exact(torch.arange(8), patches[:, 0, :1], patches, 6)
+    for count in word_counts:
+        ripples = ripples.averaged(count, 2, seeded(seed))
+    woken = ripples.wake(torch.arange(8), seeded(seed))[1]
+    assert (woken @ plane.T).square().sum() > 0.98 * woken.square().sum()
+    assert woken.square().mean() == pytest.approx(float(patches.square().mean()), rel=0.3)
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
@@ -83,19 +108,19 @@ def test_held_out_samples_leave_no_trace_in_the_ripples_that_train():
 
 def test_the_memory_stays_within_its_bounds_over_twenty_nights_and_a_small_label_keeps_all_it_has(monkeypatch):
     monkeypatch.setattr(memory_module, "MOST_RIPPLES", 100)
-    monkeypatch.setattr(memory_module, "MOST_WORDS", 400)
+    monkeypatch.setattr(memory_module, "MOST_VECTORS", 400)
     labels = torch.cat([torch.zeros(1), 1 + torch.arange(200) // 20]).long()
     past, small = lessons_of(labels, labels >= 0).past, random_ripples(torch.arange(1))
     ripples = small
     for keys in torch.arange(1, 201).split(10):
         ripples = within_bounds(Ripples.joined([ripples, random_ripples(keys)]), past, seeded())
-        assert len(ripples) <= 100 and len(ripples.words.means) <= 400
+        assert len(ripples) <= 100 and len(ripples.words.means) + len(torch.cat(ripples.grains)) <= 400
     assert (len(ripples), len(labels[ripples.keys].unique())) == (100, 11)
     kept = ripples.select(ripples.keys == 0)
     assert torch.equal(kept.words.means[kept.cells], small.words.means[small.cells])
 
 
-def test_deleting_a_label_takes_its_ripples_and_its_words_out_of_the_memory():
+def test_deleting_a_label_takes_its_ripples_its_words_and_its_grain_out_of_the_memory():
     cortex, (images, labels) = cortex_of(tiny("vit"), CPU), pictures(16)
     ripples, remaining = sketched(cortex, images, labels), (labels == 0).nonzero()[:, 0]
     past = replace(lessons_of(labels, labels >= 0).past, keys=remaining)
@@ -103,9 +128,20 @@ def test_deleting_a_label_takes_its_ripples_and_its_words_out_of_the_memory():
     assert (read.nights, read.ripples.keys.tolist()) == (3, remaining.tolist())
     deleted_words = ripples.select(labels == 1).words.means
     assert not (read.ripples.words.means[:, None] == deleted_words).all(dim=2).any()
+    assert (len(ripples.grains), len(read.ripples.grains)) == (2, 1)
     assert all(
         map(torch.equal, read.ripples.wake(torch.arange(8), seeded()), ripples.wake(remaining, seeded()), strict=True)
     )
+
+
+def test_a_memory_without_grains_wakes_with_noise_of_the_same_power():
+    cortex, (images, labels) = cortex_of(tiny("vit"), CPU), pictures(16)
+    ripples = sketched(cortex, images, labels)
+    stored = {name: value for name, value in Memory(nights=1, ripples=ripples).stored().items() if "grain" not in name}
+    read = Memory.read(stored, cortex, lessons_of(labels, labels >= 0).past).ripples
+    means, spreads = ripples.words.at(ripples.cells)
+    noise = read.wake(torch.arange(16), seeded())[1] - means
+    assert noise.square().mean() == pytest.approx(float(spreads.square().mean()), rel=0.1)
 
 
 def night_after(memory, *, older_have_images):

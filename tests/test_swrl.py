@@ -153,7 +153,7 @@ def test_a_night_reads_no_older_image_adds_no_weight_and_carries_old_templates(d
     assert set(labels[candidate.memory["keys"]].tolist()) == {0, 1, 2, 3}
 
 
-@pytest.mark.parametrize(("keeps_images", "shares"), [(False, [1, 1 / 4, 1 / 16]), (True, [1, 1, 1])])
+@pytest.mark.parametrize(("keeps_images", "shares"), [(False, [1, 1 / 2, 1 / 4]), (True, [1, 1, 1])])
 def test_later_nights_move_the_top_ever_less_where_templates_are_carried(keeps_images, shares):
     network, (images, labels) = tiny("vit"), pictures(48)
     labels[24:] += 2

@@ -62,9 +62,9 @@ class SwrlOptions(Options):
     hippocampus: bool = True
     integration: Literal["learned", "constant", "none"] = "learned"
     replay: bool = False  # whether ripples train beside the day's images
-    # The weight of keeping older ripples' features where they were. On a split of grocery's training set, 0 learns most
-    # but loses 3.5 points in carrying the templates, and 3 loses 0.2.
-    anchoring: float = _between(2, 0, 1000)
+    # The weight of keeping older ripples' features where they were. On a split of grocery's training set, later nights
+    # gain nothing at 2, gain most at 0.3, and at 0 lose their gain in carrying the templates.
+    anchoring: float = _between(0.5, 0, 1000)
     protection: Literal["moment", "literal"] = "moment"
     protected_energy: float = _between(0.95, 0, 1)
     ripples_per_label: int = _between(8, 1, 512)

@@ -56,7 +56,8 @@ def _later_night(work: Workspace, run: Run) -> Candidate:
         work.options = replace(work.options, **SWRL_PAPER_RECIPE)
     notes = train_top(work, older, todays, nights, run.part(0.15, 0.85))
 
-    drift = fit_drift(*drift_probes(work, older, run.part(0.85, 0.94)))
+    probes = Ripples.joined([older, todays]) if work.options.replay else older
+    drift = fit_drift(*drift_probes(work, probes, run.part(0.85, 0.94)))
     for_gate = stand_ins(work, ripples, run.part(0.94, 1))
     if isinstance(cortex.network, ConvolutionalVae):
         refit_decoder(cortex.network, lessons, work.is_today, _carry(work, lessons.templates, drift), run.part(1, 1))

@@ -9,12 +9,13 @@ from torch import Tensor
 from app.learning.rows import fair_share, rows_by_label
 from worker.methods.contract import Past
 from worker.methods.swrl.cortex import Cortex
+from worker.methods.swrl.grain import MOST_DIRECTIONS
 from worker.methods.swrl.ripples import Ripples
 from worker.methods.swrl.words import Words
 
-# With the default backbone these come to 7 and 25 MB, beside 88 MB of weights. About 100 labels reach the second.
+# With the default backbone these come to 7 and 38 MB, beside 88 MB of weights. About 100 labels reach the second.
 MOST_RIPPLES = 4096
-MOST_WORDS = 32_768
+MOST_VECTORS = 49_152  # words and directions of grain, together
 BY_RIPPLE = ("keys", "is_shaped", "leading", "cells")  # the stored tensors that have a row for each
 
 
@@ -25,6 +26,8 @@ class Memory:
 
     def stored(self) -> dict[str, Tensor]:
         tensors = {name: getattr(self.ripples, name) for name in BY_RIPPLE} | self.ripples.words._asdict()
+        tensors["grain_numbers"], tensors["grains"] = self.ripples.grain_numbers, torch.cat(self.ripples.grains)
+        tensors["grain_sizes"] = torch.tensor([len(grain) for grain in self.ripples.grains])
         tensors["nights"] = torch.tensor(self.nights)
         return {name: value.contiguous() for name, value in tensors.items()}
 
@@ -37,7 +40,16 @@ class Memory:
             ripples = cortex.as_ripples(keys, tensors["ripples"])
         else:
             words = Words(tensors["means"], tensors["spreads"])
-            ripples = Ripples(**{name: tensors[name] for name in BY_RIPPLE}, words=words)
+            # Memories from before there were grains have one that is empty.
+            grains = (
+                tensors["grains"].split(tensors["grain_sizes"].tolist()) if "grains" in tensors else [words.means[:0]]
+            )
+            ripples = Ripples(
+                **{name: tensors[name] for name in BY_RIPPLE},
+                words=words,
+                grain_numbers=tensors.get("grain_numbers", torch.zeros_like(keys)),
+                grains=list(grains),
+            )
         return cls(nights=int(tensors["nights"]), ripples=ripples.select(kept))
 
 
@@ -60,11 +72,12 @@ def within_bounds(ripples: Ripples, past: Past, generator: torch.Generator) -> R
     circles = circles_of(past)[rows_of(ripples.keys, past.keys)]
     kept = fair_share(circles, MOST_RIPPLES, generator)
     by_circle = [ripples.select(kept[rows]) for rows in rows_by_label(circles[kept])]
-    counts = [len(circle.words.means) for circle in by_circle]
-    allowance = _allowance(counts, MOST_WORDS)
+    counts = [len(circle.words.means) + sum(map(len, circle.grains)) for circle in by_circle]
+    allowance = _allowance(counts, MOST_VECTORS)
+    direction_count = min(MOST_DIRECTIONS, allowance // 2)
     return Ripples.joined(
         [
-            circle.averaged(allowance, generator) if count > allowance else circle
+            circle.averaged(allowance - direction_count, direction_count, generator) if count > allowance else circle
             for circle, count in zip(by_circle, counts, strict=True)
         ]
     )

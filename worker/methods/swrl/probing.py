@@ -13,25 +13,32 @@ from worker.methods.swrl.ripples import Ripples
 from worker.methods.swrl.shaping import recall
 from worker.methods.swrl.workspace import Workspace
 
-TODAYS_PROBES = 128  # they matter little: a tenth of their weight in the drift map changes nothing
+TODAYS_PROBES = 128  # of the day's images, where the drift map uses them
 # On a split of grocery's training set, 4 ripples a label leave a tenth of a label's squared drift unexplained.
-PROBES_PER_LABEL, FEWEST_PROBES, MOST_PROBES = 4, 128, 2048
+PROBES_PER_LABEL, FEWEST_PROBES, MOST_PROBES = 6, 256, 2048
 MOST_STAND_INS = 256  # three for each of 80 labels, which lets the gate see that one is forgotten
 # In units of the variance of the top's features. At the defaults, ripples moved by 0.04 on grocery. On a small
 # network without anchoring, moves of 6 to 10 cost old labels up to 23 points, while the ripples at times showed a gain.
 MOST_TRUSTED_MOVE = 1
 
 
-def drift_probes(work: Workspace, older: Ripples, run: Run) -> Tensor:
-    """Return the top's mu [2, probes, width] before and after the night, for the day's images and older ripples."""
-    lessons = work.lessons
-    rows = work.today[fair_share(lessons.labels[work.today], TODAYS_PROBES, run.generator)]
-    moves = [_before_and_after(work, rows, lambda part: work.cortex.observe(lessons.images(part)), run.part(0, 0.5))]
-    if work.options.ripples_in_drift:
+def drift_probes(work: Workspace, ripples: Ripples, run: Run) -> Tensor:
+    """Return the top's mu [2, probes, width] before and after the night, for ripples of every label.
+
+    After replay the day's images stay out. Templates come from images too, so the map would take them for the day's
+    kind and move them a little towards the day's labels. That error has one sign, and so adds up night after night.
+    """
+    lessons, options, moves = work.lessons, work.options, []
+    if options.ripples_in_drift:
         count = min(MOST_PROBES, max(FEWEST_PROBES, PROBES_PER_LABEL * len(lessons.labels.unique())))
-        chosen = work.choose(older, count)
+        chosen = work.choose(ripples, count)
         repeated = chosen.select(torch.arange(count) % len(chosen))  # each time with other noise
-        moves.append(_ripples_before_and_after(work, repeated, run.part(0.5, 1)))
+        moves.append(_ripples_before_and_after(work, repeated, run.part(0, 0.7)))
+    if not (options.ripples_in_drift and options.replay):
+        rows = work.today[fair_share(lessons.labels[work.today], TODAYS_PROBES, run.generator)]
+        moves.append(
+            _before_and_after(work, rows, lambda part: work.cortex.observe(lessons.images(part)), run.part(0.7, 1))
+        )
     return torch.cat(moves, dim=1)
 
 

@@ -13,6 +13,7 @@ from worker.methods.swrl.cortex import Cortex
 from worker.methods.swrl.memory import circles_of
 from worker.methods.swrl.ripples import Ripples
 from worker.methods.swrl.shaping import measure_levels, shape
+from worker.methods.swrl.words import FEWEST_AVERAGED
 
 MOST_SKETCHED = 1024  # a night, unless that leaves a label none; each costs two thirds of encoding its image
 HELD_OUT_PER_LABEL = 8  # a night; the gate needs 3 to see that one label is forgotten
@@ -38,7 +39,7 @@ def sketch(cortex: Cortex, past: Past, rows: Tensor, options: SwrlOptions, run: 
         run.progress(sum(map(len, by_circle)) / len(rows))
         exact = cortex.as_ripples(past.keys[rows[places]], cortex.observe(past.images(rows[places])))
         word_count = max(1, min(MOST_WORDS_PER_LABEL, exact.cells.numel() // PATCHES_PER_WORD))
-        by_circle.append(exact.averaged(word_count, run.generator))
+        by_circle.append(exact.averaged(word_count, exact.cells.numel() // FEWEST_AVERAGED, run.generator))
     return replace(Ripples.joined(by_circle), is_shaped=torch.zeros(len(rows), dtype=torch.bool))
 
 

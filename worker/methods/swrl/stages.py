@@ -15,8 +15,8 @@ from worker.methods.swrl.ripples import Ripples
 from worker.methods.swrl.shaping import MOST_SHAPED, measure_levels, shape, wake_small
 from worker.methods.swrl.workspace import Workspace
 
-# Every night carries the templates of erased images with some error, and the errors add up. On grocery, old labels held
-# through 9 whole nights and then fell away. Later nights are therefore taken in part, and all together make 9.5.
+# Every night carries the templates of erased images with an error that follows the size of its move. So later nights
+# are taken in part, by the paper's 1 / n. Learning never ends, while the squared errors add up to those of 9.5 nights.
 WHOLE_NIGHTS = 5
 
 
@@ -54,7 +54,7 @@ def _first_share(work: Workspace, night_number: int) -> float:
     if work.options.integration != "none":
         return 1 / night_number
     if work.options.replay and not work.lessons.all_have_images:
-        return min(1.0, WHOLE_NIGHTS / night_number) ** 2
+        return min(1.0, WHOLE_NIGHTS / night_number)
     return 1.0
 
 
