@@ -16,9 +16,11 @@ from worker.methods.swrl.consolidation import swrl
 from worker.methods.swrl.cortex import cortex_of
 from worker.methods.swrl.drift import fit_drift
 from worker.methods.swrl.integration import learn_shares, mix
+from worker.methods.swrl.probing import drift_probes
 from worker.methods.swrl.protection import leading_directions, measure_use, projector, protected_basis
 from worker.methods.swrl.shaping import measure_levels, shape, wake_small
 from worker.methods.swrl.sketching import sketch
+from worker.methods.swrl.workspace import Workspace
 from worker.methods.training import train
 
 CPU = torch.device("cpu")
@@ -167,3 +169,19 @@ def test_later_nights_move_the_top_ever_less_where_templates_are_carried(keeps_i
         after = cortex_of(swrl(copy.deepcopy(network), later, options, run_on("cpu")).network, CPU).weights()
         moves.append(float(torch.cat([(after[name] - before[name]).flatten() for name in before]).norm()))
     assert [move / moves[0] for move in moves] == pytest.approx(shares, rel=0.01)
+
+
+@pytest.mark.parametrize(("replay", "shows_images"), [(True, False), (False, True)])
+def test_after_replay_the_days_images_do_not_sway_the_drift_map(replay, shows_images):
+    network, (images, labels) = tiny("vit"), pictures(16)
+    cortex, options = cortex_of(network, CPU), PretrainedSwrlOptions(replay=replay)
+    ripples = sketch(
+        cortex, lessons_of(labels, labels >= 0, images=images).past, torch.arange(16), options, run_on("cpu")
+    )
+    probes = [
+        drift_probes(
+            Workspace(cortex, lessons_of(labels, labels >= 1, images=seen), options, seeded()), ripples, run_on("cpu")
+        )
+        for seen in (images, 255 - images)
+    ]
+    assert torch.equal(*probes) != shows_images
