@@ -14,10 +14,11 @@ from worker.methods.swrl.shaping import recall
 from worker.methods.swrl.workspace import Workspace
 
 TODAYS_PROBES = 128  # of the day's images, where the drift map uses them
-# On a split of grocery's training set, 4 ripples a label leave a tenth of a label's squared drift unexplained.
+# On a split of grocery's training set, 4 ripples a label leave a tenth of a label's squared drift unexplained. More
+# help a little, and each costs two passes through the top.
 PROBES_PER_LABEL, FEWEST_PROBES, MOST_PROBES = 6, 256, 2048
 MOST_STAND_INS = 256  # three for each of 80 labels, which lets the gate see that one is forgotten
-# In units of the variance of the top's features. At the defaults, ripples moved by 0.04 on grocery. On a small
+# In units of the variance of the top's features. No night on grocery moves ripples this far at the defaults. On a small
 # network without anchoring, moves of 6 to 10 cost old labels up to 23 points, while the ripples at times showed a gain.
 MOST_TRUSTED_MOVE = 1
 
