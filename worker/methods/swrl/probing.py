@@ -24,7 +24,7 @@ MOST_TRUSTED_MOVE = 1
 
 
 def drift_probes(work: Workspace, ripples: Ripples, run: Run) -> Tensor:
-    """Return the top's mu [2, probes, width] before and after the night, for ripples of every label.
+    """Return the top's mu [2, probes, width] before and after the night, for ripples and the day's images.
 
     After replay the day's images stay out. Templates come from images too, so the map would take them for the day's
     kind and move them a little towards the day's labels. That error has one sign, and so adds up night after night.
