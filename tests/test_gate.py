@@ -151,3 +151,12 @@ def test_the_photos_that_a_skipped_night_asks_for_are_enough_and_none_is_spare(c
     added = photos_to_add(groups, {label: held_out_share(count) for label, count in groups.items()})
     assert can_sleep(added)
     assert not any(can_sleep(added - Counter([label])) for label in added)
+
+
+@given(st.lists(st.integers(1, 25), min_size=2, max_size=5), st.randoms())
+def test_the_photos_asked_for_do_not_depend_on_the_order_of_the_labels(counts, random):
+    def advice(groups):
+        return list(photos_to_add(groups, {label: held_out_share(count) for label, count in groups.items()}).items())
+
+    labels = list(zip("abcde", counts, strict=False))
+    assert advice(dict(labels)) == advice(dict(random.sample(labels, len(labels))))

@@ -67,7 +67,10 @@ def require_labels(groups: Mapping[str, int], held_out: Mapping[str, int], *, ga
 
 
 def photos_to_add(groups: Mapping[str, int], held_out: Mapping[str, int]) -> Counter[str]:
-    """Add to whichever label gains a held-out group for the fewest photos, until there are enough."""
+    """Add to whichever label gains a held-out group for the fewest photos, until there are enough.
+
+    Among equals the smallest label comes first. The advice does not depend on the order of the mappings.
+    """
     added, held = Counter[str](), dict(held_out)
 
     def cost(label_id: str) -> int:
@@ -76,7 +79,8 @@ def photos_to_add(groups: Mapping[str, int], held_out: Mapping[str, int]) -> Cou
 
     while not is_enough_to_judge(held):
         needs_second_label = sum(map(bool, held.values())) == 1
-        cheapest = min((label_id for label_id in groups if not (needs_second_label and held[label_id])), key=cost)
+        candidates = [label_id for label_id in groups if not (needs_second_label and held[label_id])]
+        cheapest = min(candidates, key=lambda label_id: (cost(label_id), groups[label_id], label_id))
         added[cheapest] += cost(cheapest)
         held[cheapest] += 1
     return added
