@@ -183,11 +183,11 @@ class Classifier:
         return self.server.call("POST", f"/admin{self.path}/nights", json=request)["id"]
 
     def finish_night(self, night_id: str, *, timeout_seconds: float = 7200) -> dict[str, Any]:
-        deadline = time.monotonic() + timeout_seconds
+        started = time.monotonic()
         while (night := self.server.call("GET", f"/admin/nights/{night_id}"))["state"] in ("queued", "running"):
-            if time.monotonic() > deadline:
+            if (waited := time.monotonic() - started) > timeout_seconds:
                 raise TimeoutError(f"The night did not end: {night}")
-            time.sleep(0.1)
+            time.sleep(0.1 + min(1, waited / 100))  # ever less often, since asking takes the cores from the night
         return night
 
     def night(self, **request: object) -> dict[str, Any]:

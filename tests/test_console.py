@@ -132,6 +132,22 @@ def test_reviewing_by_keyboard_and_in_bulk(page, server, taught):
     assert counts(taught)[suggestion] == before[suggestion] + 1
 
 
+def test_review_waits_for_an_insight_that_has_found_nothing_yet(page, server):
+    classifier = server.create()
+    classifier.teach([*tinted(8), tinted(1, start=50)[0]._replace(label="box")])
+    unfinished = server.call("GET", f"{classifier.path}/insight") | {"up_to_date": False, "suspects": []}
+    answered = []
+
+    def answer_as_a_large_classifier_would(route):
+        answered.append(route.request.url)
+        route.fulfill(json=unfinished)
+
+    page.route(lambda url: "/insight?" in url and "wait=true" not in url, answer_as_a_large_classifier_would)
+    sign_in(page, server, f"/#/c/{classifier.name}/review")
+    expect(page.get_by_role("listbox", name="Suspected wrong labels").get_by_role("option")).to_have_count(1)
+    assert answered
+
+
 def test_a_night_its_report_approval_rollback_and_schedule(page, server):
     taught = server.create()
     taught.teach(tinted(12, labels=[*SHAPES, MARKUP]))  # so that the rebuild passes the gate after a few steps

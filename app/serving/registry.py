@@ -19,7 +19,9 @@ from app.store.fallback import open_last_good
 from app.store.queries import reread_classifier
 from app.store.tables import Row, classifiers, versions
 
-POLL_SECONDS = 0.1
+# Each look at the store costs a few milliseconds, which predictions and nights would otherwise have.
+FIT_POLL_SECONDS = 0.2  # a refit is to be over within two seconds of a change
+FOLLOW_POLL_SECONDS = 0.5  # loading a promoted version takes longer than this anyway
 RETRY_SECONDS = 30
 OUTAGE_SECONDS = 1
 MOST_ON_TRIAL = 2  # versions that are loaded without being active: enough to compare two
@@ -42,7 +44,8 @@ class Registry:
         self._lock, self._loading_trial = threading.Lock(), threading.Lock()
         self._stopping = threading.Event()
         self._threads = [
-            threading.Thread(target=self._watch, args=[duty], daemon=True) for duty in (self._keep_fitted, self._follow)
+            threading.Thread(target=self._watch, args=[duty, seconds], daemon=True)
+            for duty, seconds in ((self._keep_fitted, FIT_POLL_SECONDS), (self._follow, FOLLOW_POLL_SECONDS))
         ]
 
     def start(self) -> None:
@@ -184,8 +187,8 @@ class Registry:
                 self._failed_at[attempt] = time.monotonic()
                 raise
 
-    def _watch(self, duty: Callable[[Row, Served], None]) -> None:
-        while not self._stopping.wait(POLL_SECONDS):
+    def _watch(self, duty: Callable[[Row, Served], None], seconds: float) -> None:
+        while not self._stopping.wait(seconds):
             try:
                 self._visit(duty)
             except StoreUnavailable as error:
