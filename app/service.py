@@ -26,7 +26,7 @@ from app.webhooks.courier import Courier
 UPKEEP_SECONDS = 20  # deleted text is to leave the disk within a minute, even if one round fails
 TRIM_SECONDS = 600  # listing the bases costs requests to S3, and what it frees can wait
 PRUNE_SECONDS = 300  # counting a million predictions takes a tenth of a second
-DISPATCH_SECONDS = 1
+DISPATCH_SECONDS = 1  # between looks for webhooks that are due, and so the most that this delays one
 OUTAGE_SECONDS = 2  # the least pause after a failure, so that an outage does not flood the log
 
 log = logging.getLogger(__name__)

@@ -25,7 +25,7 @@ IMAGE_ROUTES = {
     "predict": "predict",
     "preview": "predict",
 }  # a path's last part, and its kind for admission
-OTHER_BODY_MEGABYTES = 1
+OTHER_BODY_MEGABYTES = 1  # for a request that carries no image: far more than its JSON needs
 RECHECK_SECONDS = 0.05  # a quicker body is spared the second look at its key
 
 

@@ -33,7 +33,7 @@ FIRST_SHAPES, LATER_SHAPES = ("ring", "box"), ("cross", "triangle")
 TAUGHT_SEEDS, ASKED_SEEDS = range(10), range(10, 20)  # two shapes give the 20 images that `pixels` needs to sleep
 LEAST_AGREEMENT = 0.9  # of the two devices' answers; rounding may turn a close call
 LEAST_GAIN = 0.003  # in the share that the labels explain. These nights add 0.02 or more, and rounding far less.
-TIMED_SECONDS = 3
+TIMED_SECONDS = 3  # for each rate; short, since the whole check is to end within five minutes
 # Short nights at a high rate, which still take enough steps to capture a CUDA graph and to replay it.
 BRIEFLY = {"effort": 0.4, "details": False, "learning_rate": 1e-4}
 SLEEP = NightRequest(method="sleep", gate=False, options=BRIEFLY)

@@ -17,8 +17,8 @@ from app.errors import NightschoolError
 from app.service import Service
 from app.settings import Settings
 
-RESTART_SECONDS = 2
-DRAIN_SECONDS = 30
+RESTART_SECONDS = 2  # so that a worker that cannot start does not take a core by trying
+DRAIN_SECONDS = 30  # for open requests to end. The Compose file waits 40 before it kills the server.
 # A load balancer must be the one to close an idle connection, or it sends a request into one that is closing.
 # Most keep theirs for 60 seconds, and Google's for 600.
 KEEP_ALIVE_SECONDS = 620

@@ -21,7 +21,7 @@ from app.store.files import disk_errors, make_folder
 
 FORMAT = 2  # adds `pooling` to the description of a pretrained network
 MEMORY = "memory.safetensors"
-PROBE_SIMILARITY = 0.98
+PROBE_SIMILARITY = 0.98  # leaves room for another machine's rounding, and no more
 KINDS: tuple[type[Network], ...] = (PretrainedNetwork, RawPixels, ConvolutionalVae)
 
 # Loading and tracing a model change global state in transformers and torch.

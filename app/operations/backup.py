@@ -35,9 +35,9 @@ from app.store.tables import (
     webhooks,
 )
 
-ROWS_AT_ONCE = 1000
-IMAGES_AT_ONCE = 32
-READS_AT_ONCE = 8
+ROWS_AT_ONCE = 1000  # bounds the memory that a table takes while it is copied
+IMAGES_AT_ONCE = 32  # likewise, for files that can take 50 MB each
+READS_AT_ONCE = 8  # reading from S3 is mostly waiting
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from app.store.tables import Row, labels
 from nightschool.rates import ONE_SIDE_Z, Rate
 
 MOST_LISTED = 1000  # mistakes, confusions, or samples that one version alone gets right
-CURVE_POINTS = 100
+CURVE_POINTS = 100  # one for each hundredth of the threshold
 
 
 class Working(Exception):

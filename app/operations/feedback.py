@@ -19,8 +19,8 @@ from app.store.tables import Row, first_id_at, labels, now, predictions, samples
 
 ID = re.compile(r"[0-9a-f]{24}")
 YOUNG = timedelta(seconds=30)  # another server may not have written so young a prediction yet, or its clock may differ
-WAIT_SECONDS = 6 * WRITE_SECONDS
-POLL_SECONDS = 0.05
+WAIT_SECONDS = 6 * WRITE_SECONDS  # for another server to log a prediction, even if it is busy and writes late
+POLL_SECONDS = 0.05  # a tenth of the time between two writes of the log
 
 
 @dataclass(frozen=True)

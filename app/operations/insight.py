@@ -17,12 +17,12 @@ from app.store.tables import labels as label_rows
 from nightschool.rates import Rate
 
 MOST_AWAITED_SAMPLES = 4000  # which take some seconds to examine. With more, a request does not wait unless it asks to.
-PATIENCE_SECONDS = 0.5
+PATIENCE_SECONDS = 0.5  # for new findings, after which the answer comes without them
 CHECKED_AT_ONCE = 500  # suspects in one query
-MOST_CONFUSIONS = 20
-FEWEST_GROUPS = 5
-GOOD_ACCURACY = 0.8
-WIDEST_INTERVAL = 0.1
+MOST_CONFUSIONS = 20  # the commonest pairs, as many as a person would read
+FEWEST_GROUPS = 5  # of a label; with fewer, one mistake moves its accuracy by a quarter or more
+GOOD_ACCURACY = 0.8  # a label that is wrong more than once in five needs more samples
+WIDEST_INTERVAL = 0.1  # beyond 10 points, the estimate is too vague to act on
 # Where more of the samples than this repeat another, they were taken on few occasions. Then even those that are left
 # out resemble the rest more than later images will: on grocery, by 5 points where 5% repeat, and by 12 where 20% do.
 MOST_REPEATS = 0.02

@@ -13,10 +13,10 @@ from app.store.queries import active_version, reread_classifier
 from app.store.reports import mention
 from app.store.tables import samples
 
-HELD_OUT_SHARE = 0.2
+HELD_OUT_SHARE = 0.2  # of a label's groups: the usual balance between a surer test and more to train on
 FEWEST_TO_SPARE_ONE = 3  # groups of a label
 FEWEST_HELD_OUT = 6  # groups; with fewer, even a candidate that gains on all of them could be lucky
-FEWEST_INITIAL_IMAGES = 20
+FEWEST_INITIAL_IMAGES = 20  # for `pixels` to learn to redraw from; only a floor, since it needs far more to do well
 
 
 class Skipped(NightschoolError):

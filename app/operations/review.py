@@ -17,7 +17,7 @@ from app.serving.served import Served
 from app.store.queries import Paging, get_classifier, has_template, template_under
 from app.store.tables import Row, samples, templates
 
-MOST_RANKED = 5000
+MOST_RANKED = 5000  # the newest that wait. Each is answered when the queue is ranked, so this bounds the wait.
 MOST_ENCODED = 256  # by one request, after a swap has left the queue without templates
 CANDIDATE_COUNT = 3
 

@@ -23,7 +23,7 @@ from app.store.queries import get_classifier, get_version, template_under
 from app.store.tables import Row, labels, samples, templates
 
 THUMBNAIL_SIZE = 224
-MAPPED_LABELS, MAPPED_SAMPLES = 100, 600
+MAPPED_LABELS, MAPPED_SAMPLES = 100, 600  # the map's cost grows with the square of the samples
 DREAMT_LABELS, DREAMT_SAMPLES = 12, 72
 
 

@@ -22,8 +22,8 @@ from app.store.tables import Row, classifiers, versions
 # Each look at the store costs a few milliseconds, which predictions and nights would otherwise have.
 FIT_POLL_SECONDS = 0.2  # a refit is to be over within two seconds of a change
 FOLLOW_POLL_SECONDS = 0.5  # loading a promoted version takes longer than this anyway
-RETRY_SECONDS = 30
-OUTAGE_SECONDS = 1
+RETRY_SECONDS = 30  # after a version failed to load; each try takes seconds of a core from predictions
+OUTAGE_SECONDS = 1  # a further pause after an error, so that an outage does not flood the log
 MOST_ON_TRIAL = 2  # versions that are loaded without being active: enough to compare two
 TRIAL_SECONDS = 600  # for which one stays loaded after its last use
 

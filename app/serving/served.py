@@ -41,8 +41,8 @@ from app.store.queries import (
 )
 from app.store.tables import Row, labels, samples, templates
 
-MOST_FITTED = 16_000
-QUIET_SECONDS = 0.8
+MOST_FITTED = 16_000  # twice the rows that the covariance reads, so that leaving out the rest changes little
+QUIET_SECONDS = 0.8  # without a change, before a refit: a burst of teaching then costs only one
 REST_IN_REFITS = 15  # under a stream of changes, refitting leaves the cores to requests and the night
 
 

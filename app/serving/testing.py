@@ -23,7 +23,7 @@ from app.store.tables import Row, labels, samples, templates
 NEIGHBOR_COUNT = 5
 MOST_GROUPED = 2000  # rows of a label at a time, since grouping is quadratic. Bursts lie together.
 WAIT_SECONDS = 3  # for a result, before a request is told to come back
-MOST_RESULTS = 8
+MOST_RESULTS = 8  # kept in memory, one for each version: enough to compare those that a classifier keeps by default
 FRESH_SECONDS = 5  # a result that teaching has overtaken is still given to a client that was waiting for it so lately
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from app.errors import StoreUnavailable
 from app.store.files import Folder
 
-DIGEST_BYTES = 32
+DIGEST_BYTES = 32  # of SHA-256
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from app.store.schema import migrate, pair
 from app.store.tables import discarded, versions
 
 BACKUP_LOCK = "backup"
-PURGED_AT_ONCE = 1000
+PURGED_AT_ONCE = 1000  # files, which is also the most that S3 deletes in one request
 
 log = logging.getLogger(__name__)
 

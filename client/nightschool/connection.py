@@ -16,8 +16,8 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 PATIENCE_SECONDS = 30  # for which a 503 is tried again
 TIMEOUT = httpx.Timeout(600, connect=10)  # loading or exporting a large classifier takes minutes
-POLL_SECONDS = 0.3
-PAGE_SIZE = 1000
+POLL_SECONDS = 0.3  # often enough for a progress bar to look alive
+PAGE_SIZE = 1000  # the most that the API gives
 OPEN_STATES = ("queued", "running")
 
 Progress = Callable[[float], None]  # takes 0 to 1

@@ -15,8 +15,8 @@ from nightschool.images import Item
 
 MEGABYTE = 1_000_000
 MOST_IMAGE_MEGABYTES = 50  # a server's default; a larger file is not even read
-BATCH_IMAGES = 32
-BATCH_BYTES = 24 * MEGABYTE
+BATCH_IMAGES = 32  # so that a request takes seconds: progress shows, and little is sent again after a failure
+BATCH_BYTES = 24 * MEGABYTE  # closes a batch early; with one more image it stays far below the server's default limit
 IN_FLIGHT = 2  # so that the server encodes one request while it stores another
 Batch = list[tuple[Item, bytes]]
 Outcomes = list[tuple[Item, dict[str, Any] | str]]  # the server's reply, or the reason for none

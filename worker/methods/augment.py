@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, interpolate
 
-WARP_GRID = 4
+WARP_GRID = 4  # random shifts a side, between which the warp is smooth; so few that strokes bend and do not break
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,11 +6,11 @@ from torch.nn.functional import cross_entropy, normalize
 
 from app.learning.rows import label_means, spread_evenly
 
-TEMPERATURE = 0.1
+TEMPERATURE = 0.1  # as in the paper of the supervised contrastive loss (Khosla and others, 2020)
 PROTOTYPE_RATE = 1e-3
-PROTOTYPE_SCALE = 24
-ROWS_PER_PROTOTYPE = 50
-LABEL_SMOOTHING = 0.1
+PROTOTYPE_SCALE = 24  # turns cosines into logits; near the scale that calibration fits for answers
+ROWS_PER_PROTOTYPE = 50  # whose mean is where it starts; training corrects the rest
+LABEL_SMOOTHING = 0.1  # the usual value. It limits how hard a wrong label can pull.
 
 
 def _pairs(labels: Tensor) -> tuple[Tensor, Tensor]:

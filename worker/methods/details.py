@@ -22,7 +22,7 @@ from app.learning.rows import explained_share, fair_share, label_means
 from worker.methods.contract import Lessons, Run
 from worker.methods.encoding import encode
 
-TRIAL_ROWS = 256
+TRIAL_ROWS = 256  # each is encoded again for the trial, so this bounds its time
 USUAL_IMAGES, USUAL_KINDS, ROUNDS = 48, 32, 6  # of k-means; with many more kinds, defects get their own
 LEAST_Z = 2.0  # the gain must be plain, since it takes the place of a night's training
 

@@ -9,7 +9,7 @@ from app.learning.networks.network import Network
 from worker.methods.contract import Images, Run
 
 PIXELS_AT_ONCE = 4 * 224**2  # on a CPU, larger batches fall out of the cache
-MOST_AT_ONCE = 256
+MOST_AT_ONCE = 256  # images on a GPU, which small batches would leave idle
 
 
 @torch.no_grad()

@@ -11,13 +11,13 @@ from app.learning.recipes import SleepOptions
 from app.learning.rows import explained_share
 from worker.methods.contract import Lessons
 
-BATCH = 16
-FEWEST_STEPS = 50
+BATCH = 16  # small, so that a CPU's bounded work still makes hundreds of steps
+FEWEST_STEPS = 50  # a handful of samples would otherwise get a few steps, most of them at a low rate
 # The bound on a night's work: 320 batches of 98 px. On grocery, four times as much gained nothing.
 MOST_VIEWED_PIXELS = 320 * BATCH * 98**2
 FEWEST_BOUNDED_STEPS = 160  # larger views get fewer steps, but below this a night learns too little
-LARGEST_LABEL_IN_MEDIANS = 2
-MOST_REPLAY_PER_NEW = 4
+LARGEST_LABEL_IN_MEDIANS = 2  # the most that a label weighs in an epoch, over the median label's sample count
+MOST_REPLAY_PER_NEW = 4  # older samples' weight over the day's, so that at least a fifth of an epoch is new
 # The last block explains 6 times as much as the first on pacs, and at most twice as much on five other training sets.
 KNOWN_RATIO, LEAST_KNOWN_SHARE = 3, 0.1
 KNOWN_BLEND = 0.6  # of the usual blend; on a split of pacs' training set, 0.3 to 0.6 gain twice as much as 1

@@ -25,9 +25,9 @@ from worker.methods.contrastive import cosine_loss, margin_loss
 from worker.methods.training import draw_rows, train
 
 BATCH = 64
-DREAMT_SHARE = 0.4
-LEAST_DREAM_FIDELITY = 0.95
-MOST_STEPS_PER_IMAGE = 10
+DREAMT_SHARE = 0.4  # of a batch once images are erased, or the blur of a dream would tell old labels from new
+LEAST_DREAM_FIDELITY = 0.95  # the share of dreams that must show their label, since the rest teach wrong labels
+MOST_STEPS_PER_IMAGE = 10  # each image is then drawn about 640 times, which bounds the night on a small set
 AUGMENTATION = Augmentation(least_area=0.75, most_area=1.35, aspect=0.12, degrees=15, shear=0.25, shift=0.1, warp=0.15)
 
 

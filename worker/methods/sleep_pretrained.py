@@ -32,7 +32,7 @@ AUGMENTATION = Augmentation(least_area=0.45, aspect=0.15, degrees=20, light=0.12
 WHOLE_VIEWS = Augmentation(least_area=0.95, light=0.25)
 DEPTH_DECAY = 0.85  # of the rate with each block down, since lower blocks hold what every task needs
 VAE_RATE = 1e-4
-KL_WEIGHT = 0.01
+KL_WEIGHT = 0.01  # small, since answers read only mu, and the prior draws every mu to one point
 DREAM_BATCH = 128
 DREAM_STEPS = 400
 

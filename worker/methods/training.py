@@ -10,9 +10,9 @@ from torch import Tensor
 from app.encoding.runtimes.graphs import graphed
 from worker.methods.contract import Run
 
-WARM_UP = 0.1
-GRADIENT_NORM = 1.0
-STEPS_AHEAD = 32
+WARM_UP = 0.1  # the share of the steps in which the rate rises from 0, while Adam's estimates are still poor
+GRADIENT_NORM = 1.0  # the usual bound for transformers, so that one odd batch cannot wreck the weights
+STEPS_AHEAD = 32  # that may be queued on a GPU before they are waited for
 
 
 def draw_rows(weights: Tensor, count: int, generator: torch.Generator) -> Tensor:

@@ -9,7 +9,7 @@ from app.learning.rows import rows_by_label
 from worker.methods.contract import Lessons, Run
 from worker.methods.encoding import encode
 
-TURN_ROWS_PER_LABEL = 8
+TURN_ROWS_PER_LABEL = 8  # they make 28 pairs, so that two labels have enough
 FEWEST_TURN_PAIRS = 40  # with fewer, the mean cosine below is too noisy to act on
 UPRIGHT_ALIGNMENT = 0.075  # the mean cosine between moves, above which the images have an upright
 UPRIGHT_LABEL_ALIGNMENT = 0.3  # the same for one label, whose estimate is noisier

@@ -13,8 +13,8 @@ from app.store.endings import end_nights
 from app.store.events import announce_night
 from app.store.tables import OPEN_STATES, NightState, Row, nights, now
 
-MAX_ATTEMPTS = 3
-PROGRESS_SECONDS = 0.5
+MAX_ATTEMPTS = 3  # outlasts a restart or two, but gives up on a night that kills its worker every time
+PROGRESS_SECONDS = 0.5  # between reports; each is a write, for which teaching has to wait on SQLite
 NO_MEMORY = "The night ran out of memory, or was killed. Give the worker more memory, or lower `input_size`."
 
 log = logging.getLogger(__name__)

@@ -25,7 +25,7 @@ SCALES = 5 * 0.8 ** torch.arange(12)
 LEAST_GAIN = 1e-5  # less is rounding, however alike it is in every group
 VETO_Z = -1.645  # one-sided 5%: below this, the loss on old labels is unlikely to be chance
 VETO_GROUPS = 3  # one label is forgotten if it loses half of its groups, and at least this many
-MOST_CONFUSIONS = 20
+MOST_CONFUSIONS = 20  # the commonest pairs, as many as a person would read
 MOST_MISTAKES = 24  # a screenful of pictures
 
 

@@ -6,7 +6,7 @@ from torch.nn.functional import normalize
 
 from app.learning.rows import rows_by_label
 
-SKETCH_WIDTH = 128
+SKETCH_WIDTH = 128  # of the random projection in which samples are compared; a cosine is then right to about 0.1
 
 
 def rank_samples(mu: Tensor, labels: Tensor, corrected_at: Tensor, *, budget: int, depth: int) -> Tensor:

@@ -25,8 +25,8 @@ from app.store.tables import NightState
 from worker.night.attempt import NO_MEMORY, Attempt
 from worker.process.housekeeping import prune_versions
 
-IDLE_SECONDS = 20
-RETRY_SECONDS = 2
+IDLE_SECONDS = 20  # before the training process ends and frees its memory. Nights that follow each other share one.
+RETRY_SECONDS = 2  # between looks at a store that did not answer
 ENVIRONMENT = {
     # Without these, glibc returns each step's activations to the kernel and faults them in again.
     "MALLOC_MMAP_MAX_": "0",

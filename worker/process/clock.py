@@ -20,8 +20,8 @@ from worker.process.attempts import Runner, see_through
 from worker.process.housekeeping import tidy
 from worker.process.queue import next_open
 
-POLL_SECONDS = 0.2
-OUTAGE_SECONDS = 2
+POLL_SECONDS = 0.2  # between looks at the queue, so that a night seems to start at once
+OUTAGE_SECONDS = 2  # a further pause after an error, so that an outage does not flood the log
 
 log = logging.getLogger(__name__)
 

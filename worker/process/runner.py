@@ -15,7 +15,7 @@ from app.settings import Settings
 from app.store.database import Store
 from worker.night.attempt import Attempt
 
-NICENESS = 10
+NICENESS = 10  # where a night and a prediction want one core, Linux then gives the prediction nine tenths of it
 
 
 def main() -> None:

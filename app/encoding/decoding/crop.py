@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-LEAST_SIDE = 0.01
+LEAST_SIDE = 0.01  # as a share of the image's; a thinner box is more likely a slip than a subject
 WHOLE = [0.0, 0.0, 1.0, 1.0]
 
 

@@ -21,10 +21,10 @@ from app.encoding.runtimes.precision import has_fast_bfloat16, integer_weight_bi
 from app.encoding.version_files import MODEL_LOCK, VersionFiles, probe_image
 from app.learning.networks.network import Network, WithPatches
 
-INTEGER_SIMILARITY = 0.99
-MOST_THREADS_AN_IMAGE = 4
-MOST_WIDENED = 2
-WIDENING_PAUSE_SECONDS = 10
+INTEGER_SIMILARITY = 0.99  # to the template in floats. It is above `PROBE_SIMILARITY`, which every load must then pass.
+MOST_THREADS_AN_IMAGE = 4  # one image's matrices are small, so each further thread saves less
+MOST_WIDENED = 2  # runtimes with a second copy of their model, which takes 150 MB for the default backbone
+WIDENING_PAUSE_SECONDS = 10  # or classifiers that are asked in turn would keep loading copies and dropping each other's
 INTEGER_OUTPUT = "templates_from_integers"  # the output's name is how a compiled copy says what it is
 CORE = openvino.Core()
 Outputs = tuple[Tensor, Tensor]  # templates and patches

@@ -15,7 +15,7 @@ from app.encoding.runtimes.hardware import Hardware
 from app.encoding.runtimes.precision import mixed_precision
 from app.learning.networks.network import Network
 
-BATCH = 16
+BATCH = 16  # always this many, padded if need be, since a CUDA graph has fixed shapes
 Outputs = tuple[Tensor, Tensor]  # templates and patches
 
 _turn = threading.Lock()  # for all networks, since capturing a graph needs the device to itself

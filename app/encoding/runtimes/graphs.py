@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-EAGER_CALLS = 3
+EAGER_CALLS = 3  # before the capture, as in the example of torch's notes on CUDA graphs
 
 
 def graphed[Result](function: Callable[..., Result], device: torch.device) -> Callable[..., Result]:

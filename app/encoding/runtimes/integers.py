@@ -8,7 +8,7 @@ from app.learning.networks.backbones import Transformer
 from app.learning.networks.network import Network
 from app.learning.networks.pretrained import PretrainedNetwork
 
-LEVELS = 255
+LEVELS = 255  # the steps of an unsigned byte
 
 
 class IntegerLinear(nn.Module):

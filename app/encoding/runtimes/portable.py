@@ -16,7 +16,7 @@ from app.learning.matching.scores import Prototypes, match
 from app.learning.matching.support import Member, adapt, columns_of, mu_of
 from app.learning.networks.network import Network
 
-OPSET = 18
+OPSET = 18  # the one that torch's exporter writes natively; a later one would shut out older runtimes
 
 
 class Portable(nn.Module):

@@ -14,9 +14,9 @@ from app.learning.matching.confidence import PRIOR_DISTANCE, Calibration, Usual
 from app.learning.matching.scores import Signs, score
 from app.learning.rows import explained_share, spread_evenly
 
-PRIOR_SCALE = 20.0
+PRIOR_SCALE = 20.0  # the softmax's inverse temperature before any evidence; below the usual 30, to err towards doubt
 PRIOR_ROWS = 3  # how many left-out rows the priors are worth
-LABEL_NOISE = 0.02
+LABEL_NOISE = 0.02  # the share of labels that are taken to be wrong, which bounds any one row's loss
 DISTANCE_MARGIN = 1.75  # over the 95th percentile: tomorrow's photos differ more from today's than those do among them
 MOST_MARGIN = 0.15  # where a label's own samples are far apart, images from elsewhere are not much further
 # On splits of grocery's training set with 3 to 65 labels, 4 to 5% of later images of taught labels lie beyond this.
@@ -25,9 +25,9 @@ LEAST_ACCEPTED = 0.93  # the share of left-out samples that must keep their labe
 FEW_ROWS_MARGIN = 3.3  # over their number, as a share: a handful of samples understates how much later images will vary
 FEWEST_FOR_USUAL = 6  # left-out rows; the means of fewer would make taught labels unknown
 LEAST_USUAL = 0.01  # where labels have nothing in common, a mean sign can be zero or below
-ENOUGH_ROWS = 300
-MOST_ROWS = 4000
-MOST_ASKED_LABELS = 500
+ENOUGH_ROWS = 300  # left out, after which no further fold is fitted: 15 of them lie beyond the 95th percentile
+MOST_ROWS = 4000  # read in all, which bounds the time of each fold's fit
+MOST_ASKED_LABELS = 500  # whose samples are left out, since each must be scored against every label
 
 
 def log_losses(scores: Tensor, labels: Tensor, scale: float) -> Tensor:

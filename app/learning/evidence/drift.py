@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 RECENT = 150  # answers; the most that leaves a change of camera plain within 200
-FEWEST_PAST, MOST_PAST = 150, 2000
+FEWEST_PAST, MOST_PAST = 150, 2000  # as many as are recent; and so many that more would hardly narrow the test
 LEAST_Z = 4.2  # one in 75,000, and 10,000 predictions make about 500 independent checks of one sign or another
 LEAST_RANK_SHIFT = 0.12  # 62 of 100 recent answers are then worse than a past one, where 50 would be
 LEAST_MIX_SHIFT = 0.25  # the share of answers that would have to change label

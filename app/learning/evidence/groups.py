@@ -13,11 +13,11 @@ RELATED_FRACTION = 0.5  # which also joins one object's photos under several lig
 # Labels that explain less than this of the templates' variance may differ only in details. They explain 0.1 on magnets,
 # and 0.3 to 0.66 on cifar100, eurosat and grocery.
 SUBTLE_SHARE = 0.2
-ALWAYS_NEAR_DISTANCE = 1e-3
+ALWAYS_NEAR_DISTANCE = 1e-3  # so that copies still share a group where a label has nothing but copies
 # Frames of one clip lie 0.007 to 0.015 apart, and 49 in 50 separate photos lie further than this from any taught one.
 MOST_COPY_DISTANCE = 0.02
 LEAST_COPY_DISTANCE = 1e-5  # above the rounding of one image's two templates
-COMPARED_ROWS = 256
+COMPARED_ROWS = 256  # they make over 30,000 pairs, which is plenty for a quartile
 UNGROUPED = -1
 
 

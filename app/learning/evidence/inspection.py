@@ -10,10 +10,9 @@ from app.learning.evidence.groups import find_groups
 from app.learning.matching.patch_bank import PatchBank, searched_rows, worst_of
 
 AXES = 128  # a third of the work of all 384 channels, and as good on magnets' training set
-PRIOR_DISTANCE = (
-    0.9  # what one good magnet needs to accept the others; it only matters while there are one or two samples
-)
-PRIOR_ROWS = 1
+# What one good magnet needs to accept the others. It only matters while there are one or two samples.
+PRIOR_DISTANCE = 0.9
+PRIOR_ROWS = 1  # how many samples that prior is worth
 # The same part under another light is no near-copy, but it is no new part either. So each sample is compared with a
 # bank that also lacks the samples most like it.
 MOST_ALIKE_LEFT_OUT, ALIKE_SHARE = 5, 0.1

@@ -18,7 +18,7 @@ from app.learning.rows import fair_share, rows_by_label
 
 MOST_ROWS = 320  # each step inverts a matrix of this side, in a few milliseconds
 MOST_LABELS = 64  # so that each has five rows
-RIDGE = 0.3
+RIDGE = 0.3  # beside a kernel whose diagonal averages 1, so that near-copies cannot make it singular
 # How far a weight's logarithm is expected to stray from the version's own. Position is either noise or decisive.
 SPREAD, POSITION_SPREAD = 0.5, 1.0
 USUAL_LOG_SCALE = 2.0  # of the softmax over the regression's outputs

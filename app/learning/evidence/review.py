@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-LEAST_DOUBT = 1e-3
+LEAST_DOUBT = 1e-3  # above 0, so that samples which it is sure of are still ordered by how unlike the others they are
 
 
 def most_useful(directions: Tensor, margins: Tensor, count: int) -> list[int]:

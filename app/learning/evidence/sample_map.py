@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-PERPLEXITY = 20
-STEPS = 300
-EXAGGERATED_STEPS = 80
-EXAGGERATION = 8
+PERPLEXITY = 20  # about how many neighbours each point keeps close; t-SNE is usually run with 5 to 50
+STEPS = 300  # fewer than the usual 1,000, since someone is waiting for the map
+EXAGGERATED_STEPS = 80  # the first ones, in which neighbours attract more strongly, so that clusters form
+EXAGGERATION = 8  # how many times as strongly; 4 to 12 is usual
 
 
 def _affinities(distances: Tensor) -> Tensor:

@@ -14,10 +14,10 @@ from app.learning.networks.elbo import divergence, draw, reconstruction
 from app.learning.networks.network import as_floats
 from app.learning.networks.pixels import ConvolutionalVae
 
-STEPS = 100
+STEPS = 100  # few, since the adapter is fitted again after every change by day
 BATCH = 32
 LEARNING_RATE = 3e-3
-MOST_IMAGES = 512
+MOST_IMAGES = 512  # each is read from the store and decoded for every fit
 
 
 @dataclass(frozen=True)

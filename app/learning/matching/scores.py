@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from app.learning.matching.adapter import Adapted, Adapter, split_length
 from app.learning.rows import label_means
 
-NO_SCORE = -1e4
+NO_SCORE = -1e4  # far below any similarity, but finite, so that differences of scores are never NaN
 NO_RIVAL = -1.0  # the lead of the only label that can be answered
 NEAR_COPY_SIMILARITY = 0.8  # under whitening, other images of the same label seldom come this close
 HANDICAP = 0.035  # of a prototype's similarity, for each e-fold of samples
@@ -20,7 +20,7 @@ TIGHTNESS_PRIOR_ROWS = 2  # a label of one or two samples is taken to be as tigh
 LEAST_TIGHTNESS = 0.01  # keeps a label whose samples have nothing in common from dividing by zero
 SPAN_RIDGE = 0.3  # for prototypes that are nearly alike; on splits of the training sets, 0.05 does as well
 MOST_SPANNED_LABELS = 500  # the span's cost grows with their cube, and it is found again after each teaching
-QUERIES_AT_ONCE = 512
+QUERIES_AT_ONCE = 512  # bounds the memory of their similarities to every template
 
 
 class Signs(NamedTuple):

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-SKETCH_WIDTH = 128
-NEAR_ROWS = 256
-LIKELY_LABELS = 16
-ROWS_PER_LABEL = 64
+SKETCH_WIDTH = 128  # a cosine's error is about one over the root of this
+NEAR_ROWS = 256  # by their sketches, of any label: wide enough that this error does not hide a near-copy
+LIKELY_LABELS = 16  # by their prototypes, which give most of a score
+ROWS_PER_LABEL = 64  # of each of those, so that a shortlist has at most 1,280 rows
 
 
 @functools.cache

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from app.errors import BadInput
 from app.learning.networks.network import Network, as_floats
 
-DEFAULT_INPUT_SIZE = 32
-LARGEST_INPUT_SIZE = 128
-STRIDE = 8
-RAW_SIZE = 16
+DEFAULT_INPUT_SIZE = 32  # holds a digit of 28 px, and is a multiple of the stride
+LARGEST_INPUT_SIZE = 128  # larger images call for a pretrained backbone
+STRIDE = 8  # the encoder halves an image's side three times
+RAW_SIZE = 16  # pixels a side that are compared before the first night; so few that a small shift changes little
 RAW_GRID = 4  # cells a side, as the VAE has at its default size
 
 

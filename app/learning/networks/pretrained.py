@@ -15,7 +15,7 @@ from app.learning.networks.network import Network, as_floats
 from app.learning.networks.pooling import Part
 
 DEFAULT_INPUT_SIZE = 224  # that of every supported backbone's pretraining
-HEAD_RANK = 64
+HEAD_RANK = 64  # keeps the head small beside a full matrix. Stored versions have this shape, so it cannot change.
 ODD_WIDTH = 384  # channels, at most
 ODD_SHARE = 1  # beside all other parts together; on magnets' training set, a half to five do alike
 USUAL_PATCHES = "usual_patches.safetensors"

@@ -25,9 +25,9 @@ from nightschool.images import Item, require_pillow
 
 LABELS = ("sound", "cracked", "chipped", "off-centre", "pitted")
 TAUGHT_PER_LABEL, ASKED_PER_LABEL = 30, 40
-INPUT_SIZE = 112
-TRAINING_SECONDS = 100
-REFIT_SECONDS = 2
+INPUT_SIZE = 112  # half the usual side, and so a quarter of the work
+TRAINING_SECONDS = 100  # so that the demo ends within minutes on a slow machine too
+REFIT_SECONDS = 2  # within which the server fits its adapter to new samples
 
 
 def washer(label: str, seed: int) -> io.BytesIO:

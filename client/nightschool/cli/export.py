@@ -29,9 +29,9 @@ from nightschool.importers.tables import write_table
 
 UNSAFE = re.compile(r'[<>:"/\\|?*]|^\.|[. ]$')
 RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
-MOST_NAME_BYTES = 150
+MOST_NAME_BYTES = 150  # file systems allow 255, which must also hold a number and a suffix
 SUFFIXES = {"jpeg": "jpg", "heif": "heic"}
-IN_FLIGHT = 4
+IN_FLIGHT = 4  # downloads; enough to hide each one's round trip
 
 
 def safe_names(texts: Iterable[str]) -> list[str]:

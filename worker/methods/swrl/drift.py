@@ -15,7 +15,7 @@ from worker.methods.contract import Lessons, Run
 from worker.methods.sleep_pixels import BATCH, MOST_STEPS_PER_IMAGE
 from worker.methods.training import draw_rows, train
 
-RIDGE = 0.05
+RIDGE = 0.05  # beside a kernel that is 1 on its diagonal. Each probe has noise of its own, which must not be fitted.
 DECODER_STEPS = 400
 DECODER_RATE = 1e-3
 

@@ -13,7 +13,7 @@ from worker.methods.training import train
 
 STEPS = 40
 BATCH = 16
-RATE = 0.15
+RATE = 0.15  # on each share's logit. Adam moves it by about this a step, so it can cross most of 0 to 1 in `STEPS`.
 
 
 def mix(neocortex: dict[str, Tensor], hippocampus: dict[str, Tensor], shares: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -10,8 +10,8 @@ from torch.nn.functional import unfold
 from worker.methods.swrl.cortex import Cortex, Layer, by_position
 
 AT_ONCE = 32  # inputs whose loss is taken together, so that it finds pairs of one label
-MOST_DIRECTIONS = 768
-POSITIONS_PER_INPUT = 32
+MOST_DIRECTIONS = 768  # half the inputs of the default backbone's widest layer, to bound the decomposition's time
+POSITIONS_PER_INPUT = 32  # drawn from each ripple, so that 24 ripples give as many rows as there are directions
 
 
 def _inputs(layer: Layer, values: Tensor) -> Tensor:
