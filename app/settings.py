@@ -72,7 +72,9 @@ class Settings(BaseSettings):
     @classmethod
     def _as_browsers_send_them(cls, given: str) -> str:
         listed = given.replace(",", " ").split()
-        origins = [re.sub("^(http://.*):80$|^(https://.*):443$", r"\1\2", own.lower().rstrip("/")) for own in listed]
+        origins = [
+            re.sub("^(http://.*):80$|^(https://.*):443$", r"\1\2", origin.lower().rstrip("/")) for origin in listed
+        ]
         if not all(re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/*?#@]+", origin) for origin in origins):
             raise ValueError("give origins such as https://shop.example.com, without a path, and commas between them")
         return ",".join(origins)

@@ -96,8 +96,12 @@ def classify(
         "iteration": _id_of(f"{name}/versions/{found.version}"),
         "created": datetime.now(UTC),
         "predictions": [
-            {"probability": own.confidence, "tagId": _id_of(f"{name}/labels/{own.label}"), "tagName": own.label}
-            for own in answer.candidates
+            {
+                "probability": candidate.confidence,
+                "tagId": _id_of(f"{name}/labels/{candidate.label}"),
+                "tagName": candidate.label,
+            }
+            for candidate in answer.candidates
         ],
     }
 

@@ -89,16 +89,16 @@ class Metrics:
             active.add_metric([row.name], row.active_version)
             serving.add_metric([row.name], self._service.registry.serving_version(row))
         last = {}
-        for own in states:
-            name = rows[own.classifier_id].name
-            counts.add_metric([name, own.state], own.total)
-            if own.state in OPEN_STATES:
-                waited.add_metric([name], (now() - own.at).total_seconds())
+        for tally in states:
+            name = rows[tally.classifier_id].name
+            counts.add_metric([name, tally.state], tally.total)
+            if tally.state in OPEN_STATES:
+                waited.add_metric([name], (now() - tally.at).total_seconds())
             else:
-                last[name] = own
-        for name, own in last.items():
-            age.add_metric([name], (now() - own.at).total_seconds())
+                last[name] = tally
+        for name, night in last.items():
+            age.add_metric([name], (now() - night.at).total_seconds())
             for state in NightState:
                 if state not in OPEN_STATES:
-                    outcome.add_metric([name, state], state == own.state)
+                    outcome.add_metric([name, state], state == night.state)
         return [active, serving, counts, outcome, age, waited, drifting, scores]

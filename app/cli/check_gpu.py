@@ -138,8 +138,8 @@ def check_device(settings: Settings, device: str) -> bool:
         )
     with ExitStack() as stack:
         folder, services = Path(stack.enter_context(tempfile.TemporaryDirectory())), []
-        for own in (device, "cpu"):
-            scratch = {"device": own, "data_dir": folder, "database_url": None, "storage_url": None}
+        for serving_device in (device, "cpu"):
+            scratch = {"device": serving_device, "data_dir": folder, "database_url": None, "storage_url": None}
             services.append(Service(settings.model_copy(update=scratch)))
             stack.callback(services[-1].store.close)
         typer.echo(f"Checking {settings.backbone} on {services[0].hardware.name}, with torch {torch.__version__}.")

@@ -121,7 +121,9 @@ def run_tests(service: Service, name: str, number: int) -> Tested:
         raise Working(found)
     # Whatever was deleted during the run is left out.
     outcomes = [
-        own for own in found if own.sample_id in test_ids and own.label_id in by_id and own.answered_id in by_id
+        outcome
+        for outcome in found
+        if outcome.sample_id in test_ids and outcome.label_id in by_id and outcome.answered_id in by_id
     ]
     return Tested(classifier, by_id, normal, outcomes)
 
@@ -130,12 +132,20 @@ def evaluate(service: Service, name: str, number: int) -> Evaluation:
     classifier, by_id, _, outcomes = run_tests(service, name, number)
     overall, unlike = Accuracy.of(outcomes), [outcome for outcome in outcomes if not outcome.like_taught]
     unknown = Counter(
-        own.label_id for own in outcomes if own.novelty > most_novelty(classifier, by_id[own.answered_id])
+        outcome.label_id
+        for outcome in outcomes
+        if outcome.novelty > most_novelty(classifier, by_id[outcome.answered_id])
     )
     mistakes = [
-        Mistake(own.sample_id, by_id[own.label_id].name, by_id[own.answered_id].name, own.confidence, own.novelty)
-        for own in sorted(outcomes, key=lambda outcome: -outcome.confidence)
-        if not own.is_right
+        Mistake(
+            outcome.sample_id,
+            by_id[outcome.label_id].name,
+            by_id[outcome.answered_id].name,
+            outcome.confidence,
+            outcome.novelty,
+        )
+        for outcome in sorted(outcomes, key=lambda outcome: -outcome.confidence)
+        if not outcome.is_right
     ]
     confused = Counter((mistake.label, mistake.answered) for mistake in mistakes)
     return Evaluation(
@@ -177,10 +187,10 @@ def _curve(outcomes: Sequence[Outcome]) -> list[CurvePoint]:
     return points
 
 
-def compare(own: Sequence[Outcome], other: Sequence[Outcome]) -> Comparison:
+def compare(outcomes: Sequence[Outcome], other: Sequence[Outcome]) -> Comparison:
     """The verdict is a sign test over the groups. It leaves out near-copies of taught samples."""
     others = {outcome.sample_id: outcome for outcome in other}
-    pairs = [(outcome, others[outcome.sample_id]) for outcome in own if outcome.sample_id in others]
+    pairs = [(outcome, others[outcome.sample_id]) for outcome in outcomes if outcome.sample_id in others]
     fair, gains = [pair for pair in pairs if not (pair[0].like_taught or pair[1].like_taught)], Counter[int]()
     for first, second in fair:
         gains[second.group] += first.is_right - second.is_right
@@ -199,9 +209,9 @@ def compare(own: Sequence[Outcome], other: Sequence[Outcome]) -> Comparison:
 
 def compare_versions(service: Service, name: str, number: int, other_number: int) -> Comparison:
     results, progress = [], []
-    for own in (number, other_number):  # both are asked each time, so that each knows that it is awaited
+    for version_number in (number, other_number):  # both are asked each time, so that each knows that it is awaited
         try:
-            results.append(run_tests(service, name, own).outcomes)
+            results.append(run_tests(service, name, version_number).outcomes)
             progress.append(1.0)
         except Working as working:
             progress.append(working.progress)

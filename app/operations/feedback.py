@@ -91,12 +91,14 @@ def _not_logged(service: Service, classifier: Row, prediction_id: str) -> NotFou
 
 
 def _label_id(connection: sa.Connection, classifier: Row, name: str, *, create: bool) -> str:
-    own = labels.c.classifier_id == classifier.id
-    if label_id := connection.scalar(sa.select(labels.c.id).where(own, labels.c.name == name)):
+    of_classifier = labels.c.classifier_id == classifier.id
+    if label_id := connection.scalar(sa.select(labels.c.id).where(of_classifier, labels.c.name == name)):
         return label_id
     if create:
         added = labels.insert().values(classifier_id=classifier.id, name=name, is_expected=True)
         return connection.execute(added.returning(labels.c.id)).scalar_one()
-    alike = difflib.get_close_matches(name, connection.scalars(sa.select(labels.c.name).where(own)).all(), n=1)
+    alike = difflib.get_close_matches(
+        name, connection.scalars(sa.select(labels.c.name).where(of_classifier)).all(), n=1
+    )
     hint = f" Did you mean {alike[0]!r}?" if alike else ""
     raise BadInput(f'There is no label {name!r}, and nothing was done.{hint} To make it, add "create": true.')

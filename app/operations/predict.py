@@ -100,7 +100,7 @@ def predict(
     if capture:
         captures = _capture(service, classifier, served, submissions, encoded, list(range(len(submissions))))
     elif record and not is_trial and (bar := classifier.settings.get("capture_below")) is not None:
-        unsure = [row for row, own in enumerate(predictions) if own.label is None or own.confidence < bar]
+        unsure = [row for row, answer in enumerate(predictions) if answer.label is None or answer.confidence < bar]
         with suppress(Unavailable):  # the client did not ask for it, so a full disk must not cost it its answer
             captures = _capture(service, classifier, served, submissions, encoded, unsure) if unsure else {}
 

@@ -87,8 +87,8 @@ def _figures(counts: Counter[str]) -> dict[str, Any]:
 
 
 def read_drift(connection: sa.Connection, classifier: Row) -> Drift:
-    own = drifts.c.classifier_id == classifier.id, drifts.c.version == classifier.active_version
-    if (found := connection.execute(drifts.select().where(*own)).first()) is None:
+    of_active_version = drifts.c.classifier_id == classifier.id, drifts.c.version == classifier.active_version
+    if (found := connection.execute(drifts.select().where(*of_active_version)).first()) is None:
         return Drift(False, None, None)
     return Drift(found.since is not None, found.since, found.scores)
 

@@ -62,7 +62,9 @@ def teach(
             raise BadInput("Send either `label` or `label_id`.")
         with service.store.read() as connection:
             submissions = _with_label(connection, get_classifier(connection, name).id, label_id, submissions)
-    if nameless := [own.upload.name for own in submissions if own.split == "test" and own.label is None]:
+    if nameless := [
+        submission.upload.name for submission in submissions if submission.split == "test" and submission.label is None
+    ]:
         raise BadInput(f"{nameless[0]} is a test sample, so it needs a label.")
     with service.store.read() as connection:
         classifier = find_classifier(connection, name) if may_create else get_classifier(connection, name)
@@ -73,7 +75,9 @@ def teach(
         return teach(service, name, submissions, on_conflict=on_conflict, may_create=False)
 
     served = service.registry.get(classifier)
-    sent_labels = {own.label for own in submissions if own.label is not None and own.split != "test"}
+    sent_labels = {
+        submission.label for submission in submissions if submission.label is not None and submission.split != "test"
+    }
     with service.store.read() as connection:
         normal = normal_label_name(connection, classifier, sent_labels) if served.encoder.files.is_pretrained else None
 
@@ -223,7 +227,7 @@ class Intake:
                     plan.needs_encoding.add(key)
         if conflicts:
             listed = "; ".join(
-                f"{own['file']} has the label {own['label']!r} in the split {own['split']}" for own in conflicts
+                f"{clash['file']} has the label {clash['label']!r} in the split {clash['split']}" for clash in conflicts
             )
             raise Conflict(
                 f"Nothing was stored: {listed}. Add ?on_conflict=relabel or ?on_conflict=skip.", conflicts=conflicts

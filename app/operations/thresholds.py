@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from app.errors import BadInput
@@ -33,12 +34,13 @@ class Step(NamedTuple):
 def threshold_for_wrong(service: Service, name: str, number: int, most_wrong: float) -> Threshold:
     tested = run_tests(service, name, number)
     overriding = [label.name for label in tested.labels.values() if label.strictness is not None]
-    return most_wrong_threshold([own for own in tested.outcomes if not own.like_taught], most_wrong, overriding)
+    unlike_taught = [outcome for outcome in tested.outcomes if not outcome.like_taught]
+    return most_wrong_threshold(unlike_taught, most_wrong, overriding)
 
 
 def threshold_for_catching(service: Service, name: str, number: int, label: str, least_caught: float) -> Threshold:
     tested = run_tests(service, name, number)
-    if (label_id := next((own.id for own in tested.labels.values() if own.name == label), None)) is None:
+    if (label_id := next((row.id for row in tested.labels.values() if row.name == label), None)) is None:
         raise BadInput(f"Classifier {name!r} has no label {label!r}. Send test samples of it.", parameter="label")
     normal = tested.normal_label_id if tested.normal_label_id != label_id else None
     overriding = [label.name for label in tested.labels.values() if label.strictness is not None]
@@ -98,7 +100,8 @@ def _lack(outcomes: Sequence[Outcome], share: float, what: str) -> str | None:
 
 def _steps(outcomes: Sequence[Outcome], is_fault: Callable[[Outcome], bool]) -> Iterator[Step]:
     sizes, count, faults, squared_sizes = Counter[int](), 0, 0, 0
-    for novelty, alike in groupby(sorted(outcomes, key=lambda own: own.novelty), key=lambda own: own.novelty):
+    by_novelty = attrgetter("novelty")
+    for novelty, alike in groupby(sorted(outcomes, key=by_novelty), key=by_novelty):
         for outcome in alike:
             count, faults = count + 1, faults + is_fault(outcome)
             squared_sizes += 2 * sizes[outcome.group] + 1
@@ -108,7 +111,7 @@ def _steps(outcomes: Sequence[Outcome], is_fault: Callable[[Outcome], bool]) -> 
 
 def _at(step: Step, steps: list[Step], count: int, found: str, overriding: list[str]) -> Threshold:
     """Draw the line half way to the next test sample, or to a novelty of 1."""
-    following = next((own.most_novelty for own in steps if own.most_novelty > step.most_novelty), 1.0)
+    following = next((later.most_novelty for later in steps if later.most_novelty > step.most_novelty), 1.0)
     strictness, unknown = round(1 - (step.most_novelty + following) / 2, 7), 1 - step.answered / count
     reason = f"At a strictness of {strictness:g}, {found}, and {unknown:.1%} of images go to a person."
     return Threshold(strictness=strictness, unknown=round(unknown, 4), reason=reason, overriding_labels=overriding)

@@ -50,9 +50,11 @@ def _saved(pixels: Pixels, format: str) -> bytes:
 
 def picture(service: Service, upload: Upload, size: int) -> bytes:
     """Return an upright and uncropped JPEG, which every browser shows."""
-    return service.hardware.map(lambda own: _saved(Reading(None).pixels(own, size, keep_shape=True), "JPEG"), [upload])[
-        0
-    ]
+
+    def as_jpeg(image: Upload) -> bytes:
+        return _saved(Reading(None).pixels(image, size, keep_shape=True), "JPEG")
+
+    return service.hardware.map(as_jpeg, [upload])[0]
 
 
 def thumbnail(service: Service, name: str, sample_id: str, size: int) -> bytes:

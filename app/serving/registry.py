@@ -96,7 +96,9 @@ class Registry:
         deleted = loaded.keys() - self._existing(loaded)
         with self._lock:
             since = time.monotonic() - TRIAL_SECONDS
-            self._on_trial = {id: own for id, own in self._on_trial.items() if id not in deleted and own[1] > since}
+            self._on_trial = {
+                id: trial for id, trial in self._on_trial.items() if id not in deleted and trial[1] > since
+            }
 
     def serving_version(self, classifier: Row) -> int:
         """Return the number that answers now: the previous one, while a promoted version is still loading."""
@@ -132,7 +134,7 @@ class Registry:
         """Return a version that is ready to be installed. If it is loaded already, only its files are checked."""
         with self._lock:
             loaded = [self._served.get(classifier.id), *(served for served, _ in self._on_trial.values())]
-        if (served := next((own for own in loaded if own and own.version.id == version.id), None)) is None:
+        if (served := next((held for held in loaded if held and held.version.id == version.id), None)) is None:
             return self.load(version)
         read_version(self._store.blobs, version.folder, version.manifest_sha256)
         served.sync(classifier.change)
@@ -143,18 +145,18 @@ class Registry:
         if (replaced := self._served.get(served.version.classifier_id)) and replaced is not served:
             self._keep_on_trial(replaced)
         with self._lock:
-            self._on_trial = {id: own for id, own in self._on_trial.items() if id != served.version.id}
+            self._on_trial = {id: trial for id, trial in self._on_trial.items() if id != served.version.id}
             self._served[served.version.classifier_id] = served
             self._served.move_to_end(served.version.classifier_id)
             while len(self._served) > self._capacity:
                 self._served.popitem(last=False)
             for network in self._networks()[: -self._most_networks]:
-                for classifier_id in [id for id, own in self._served.items() if own.encoder is network]:
+                for classifier_id in [id for id, held in self._served.items() if held.encoder is network]:
                     del self._served[classifier_id]
 
     def _networks(self) -> list[Encoder]:
         """Return the encoders that take much memory, least recently used first."""
-        used = (own.encoder for own in reversed(self._served.values()) if own.encoder.files.is_pretrained)
+        used = (served.encoder for served in reversed(self._served.values()) if served.encoder.files.is_pretrained)
         return list(dict.fromkeys(used))[::-1]
 
     def _load_active(self, classifier_id: str) -> Served:

@@ -236,7 +236,7 @@ class Served:
         return set(ids.values())
 
     def _apply_changes(self) -> None:
-        version, own = self.version, samples.c.classifier_id == self.version.classifier_id
+        version, of_classifier = self.version, samples.c.classifier_id == self.version.classifier_id
         with self._store.read() as connection:
             change = reread_classifier(connection, version.classifier_id).change
         # Whatever changed up to `change` has its template after this. Later changes are applied again next time.
@@ -249,7 +249,7 @@ class Served:
             changed = connection.execute(query).all()
             labelled = sa.select(samples.c.id, samples.c.label_id, samples.c.has_image)
             everyone = self._members | self._archived if rewritten else {}
-            current = connection.execute(labelled.where(own, IS_TAUGHT)).all() if everyone else []
+            current = connection.execute(labelled.where(of_classifier, IS_TAUGHT)).all() if everyone else []
             if rewritten or any(row.label_id not in self._labels for row in changed if row.label_id):
                 named = connection.execute(labels.select().where(labels.c.classifier_id == version.classifier_id))
                 self._labels = {label.id: label for label in named}

@@ -44,8 +44,8 @@ def _replace(store: Store, damaged: Row, damage: Damaged) -> bool:
                     switch_to(connection, classifier, version)
                     note = f"Version {damaged.number} was found damaged, and version {version.number} took its place."
                     # Without its hash, the snapshot counts as not yet judged, and the next night learns it again.
-                    own = nights.update().where(nights.c.id == damaged.night_id)
-                    connection.execute(own.values(reason=nights.c.reason + f" {note}", snapshot_hash=None))
+                    amending = nights.update().where(nights.c.id == damaged.night_id)
+                    connection.execute(amending.values(reason=nights.c.reason + f" {note}", snapshot_hash=None))
                     log.error("Classifier %r: %s %s", classifier.name, note, damage)
             return True
     return False

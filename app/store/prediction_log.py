@@ -78,12 +78,14 @@ def prune(store: Store, *, age: timedelta, most: int) -> None:
     with store.read() as connection:
         classifier_ids = connection.scalars(sa.select(classifiers.c.id)).all()
     for classifier_id in classifier_ids:
-        own = predictions.c.classifier_id == classifier_id
-        ids = sa.select(predictions.c.id).where(own).correlate(None)
+        of_classifier = predictions.c.classifier_id == classifier_id
+        ids = sa.select(predictions.c.id).where(of_classifier).correlate(None)
         with store.read() as connection:
             last_in_excess = connection.scalar(ids.order_by(predictions.c.id.desc()).offset(most).limit(1))
         old = ids.where(predictions.c.id <= max(last_in_excess or "", first_id_at(now() - age))).limit(PRUNED_AT_ONCE)
         count = PRUNED_AT_ONCE
         while count == PRUNED_AT_ONCE:
             with store.write() as connection:
-                count = connection.execute(predictions.delete().where(own, predictions.c.id.in_(old))).rowcount
+                count = connection.execute(
+                    predictions.delete().where(of_classifier, predictions.c.id.in_(old))
+                ).rowcount

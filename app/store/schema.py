@@ -36,14 +36,14 @@ def migrate(connection: sa.Connection) -> bool:
 def pair(connection: sa.Connection, files: Files, *, is_new: bool) -> None:
     """Refuse rows and files that are not each other's: files without rows would be swept, and rows lack images."""
     remedy = "Check DATA_DIR, DATABASE_URL and STORAGE_URL. To move data, use `nightschool backup` and `restore`."
-    if (own := connection.scalar(sa.select(identity.c.id))) is not None:
-        if (files.get(MARKER) or b"").strip() != own.encode():
-            raise NightschoolError(f"The files are not this database's, whose {MARKER} holds {own}. {remedy}")
+    if (store_id := connection.scalar(sa.select(identity.c.id))) is not None:
+        if (files.get(MARKER) or b"").strip() != store_id.encode():
+            raise NightschoolError(f"The files are not this database's, whose {MARKER} holds {store_id}. {remedy}")
         return
     if is_new and any(chain(files.list(CLASSIFIERS), files.list(BASES))):
         raise NightschoolError(f"The database is empty, but the files belong to another. {remedy}")
     folders = connection.scalars(sa.select(versions.c.folder).distinct()).all()
     if folders and not any(files.get(f"{folder}/{MANIFEST}") for folder in folders):
         raise NightschoolError(f"None of this database's versions is among the files. {remedy}")
-    connection.execute(identity.insert().values(id=(own := new_id())))
-    files.put({MARKER: f"{own}\n".encode()})
+    connection.execute(identity.insert().values(id=(store_id := new_id())))
+    files.put({MARKER: f"{store_id}\n".encode()})

@@ -265,7 +265,7 @@ def version_path(connection: Connection, name: str, version: int | None) -> str:
 
 def label_path(connection: Connection, name: str, label: str) -> str:
     path, label = f"{path_of(name)}/labels", normal_label(label)
-    if (found := next((own for own in connection.items(path) if own["name"] == label), None)) is None:
+    if (found := next((listed for listed in connection.items(path) if listed["name"] == label), None)) is None:
         raise BadInput(f"Classifier {name!r} has no label {label!r}. `nightschool insight` lists them.")
     return f"{path}/{found['id']}"
 

@@ -19,7 +19,7 @@ def _trial_rows(lessons: Lessons, per_label: int, run: Run) -> list[Tensor]:
     """Draw up to `per_label` rows of each label that has two groups, never two of one group."""
     chosen = []
     for rows in rows_by_label(lessons.labels):
-        distinct = torch.stack([rows[own[-1]] for own in rows_by_label(lessons.groups[rows])])
+        distinct = torch.stack([rows[members[-1]] for members in rows_by_label(lessons.groups[rows])])
         if len(distinct) > 1:
             chosen.append(distinct[torch.randperm(len(distinct), generator=run.generator)[:per_label]])
     return chosen
@@ -34,7 +34,7 @@ def has_no_upright(network: PretrainedNetwork, lessons: Lessons, run: Run) -> bo
     chosen = _trial_rows(lessons, TURN_ROWS_PER_LABEL, run)
     if (
         len(chosen) <= int(lessons.labels.max())
-        or sum(len(own) * (len(own) - 1) for own in chosen) < 2 * FEWEST_TURN_PAIRS
+        or sum(len(label_rows) * (len(label_rows) - 1) for label_rows in chosen) < 2 * FEWEST_TURN_PAIRS
     ):
         return False
     size, alignments = network.backbone.view_size(network.input_size), []

@@ -36,12 +36,14 @@ class Attempt:
         cls, store: Store, night_id: str, *, after: Attempt | None = None, cause: str = "The worker was stopped."
     ) -> Attempt | None:
         """Take an open night over from any earlier attempt, or only from `after`, which failed for this `cause`."""
-        own = sa.and_(nights.c.id == night_id, sa.true() if after is None else nights.c.attempt == after.night.attempt)
+        is_claimable = sa.and_(
+            nights.c.id == night_id, sa.true() if after is None else nights.c.attempt == after.night.attempt
+        )
         reason = f"{cause} That was the last of {MAX_ATTEMPTS} attempts. The active version is unchanged."
         running = {"state": NightState.RUNNING, "attempt": nights.c.attempt + 1, "progress": 0, "started_at": now()}
         with store.write() as connection:
-            end_nights(connection, sa.and_(own, nights.c.attempt >= MAX_ATTEMPTS), NightState.FAILED, reason)
-            claiming = nights.update().where(own, nights.c.state.in_(OPEN_STATES)).values(running)
+            end_nights(connection, sa.and_(is_claimable, nights.c.attempt >= MAX_ATTEMPTS), NightState.FAILED, reason)
+            claiming = nights.update().where(is_claimable, nights.c.state.in_(OPEN_STATES)).values(running)
             night = connection.execute(claiming.returning(nights)).first()
         return None if night is None else cls(store, night)
 
@@ -54,10 +56,10 @@ class Attempt:
         return None if night is None else cls(store, night)
 
     def update(self, connection: sa.Connection, **values: Any) -> None:
-        own = nights.update().where(
+        updating = nights.update().where(
             nights.c.id == self.night.id, nights.c.attempt == self.night.attempt, nights.c.state == NightState.RUNNING
         )
-        if not connection.execute(own.values(values)).rowcount:
+        if not connection.execute(updating.values(values)).rowcount:
             raise Superseded
 
     def progress(self, fraction: float) -> None:

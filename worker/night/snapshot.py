@@ -62,7 +62,7 @@ class Snapshot:
 
 
 def take_snapshot(store: Store, active: Row, *, budget: int, hold_out: bool, rebuild: bool) -> Snapshot:
-    own = samples.c.classifier_id == active.classifier_id
+    of_classifier = samples.c.classifier_id == active.classifier_id
     with store.read() as connection:
         classifier = reread_classifier(connection, active.classifier_id)
         change, normal = classifier.change, normal_label_id(connection, classifier)
@@ -77,15 +77,15 @@ def take_snapshot(store: Store, active: Row, *, budget: int, hold_out: bool, reb
             templates.c.trained,
             templates.c.patches.is_not(None).label("has_patches"),
         )
-        query = query.join(templates, template_under(active.id)).where(own, IS_TAUGHT)
+        query = query.join(templates, template_under(active.id)).where(of_classifier, IS_TAUGHT)
         rows = connection.execute(query.order_by(samples.c.id)).all()
         # Over all samples, not only those with a template, so that it is the same under every version.
-        labelled = sa.select(samples.c.id, samples.c.label_id).where(own, IS_TAUGHT)
+        labelled = sa.select(samples.c.id, samples.c.label_id).where(of_classifier, IS_TAUGHT)
         content = [(row.id, row.label_id) for row in connection.execute(labelled.order_by(samples.c.id))]
-        unlabelled = sa.select(samples.c.id).where(own, samples.c.label_id.is_(None), samples.c.has_image)
+        unlabelled = sa.select(samples.c.id).where(of_classifier, samples.c.label_id.is_(None), samples.c.has_image)
         newest = unlabelled.order_by(samples.c.id.desc()).limit(MOST_UNLABELLED)
         unlabelled_ids = sorted(connection.scalars(newest))
-        last_group = connection.scalar(sa.select(sa.func.max(samples.c.group_number)).where(own))
+        last_group = connection.scalar(sa.select(sa.func.max(samples.c.group_number)).where(of_classifier))
 
     numbers = {label_id: number for number, label_id in enumerate(dict.fromkeys(row.label_id for row in rows))}
     labels = _column(rows, lambda row: numbers[row.label_id], torch.long)

@@ -17,7 +17,7 @@ def _rounded(
     values: NDArray[np.float32], axis: int, highest: int
 ) -> tuple[float, NDArray[np.int8], NDArray[np.float32]]:
     """Return the squared error, the levels, and the size of a step at each place along the axis."""
-    others = tuple(own for own in range(values.ndim) if own != axis)
+    others = tuple(other_axis for other_axis in range(values.ndim) if other_axis != axis)
     steps = np.maximum(np.abs(values).max(axis=others, keepdims=True) / highest, np.finfo(np.float32).tiny)
     levels = np.round(values / steps)
     return float(np.square(levels * steps - values).sum()), levels.astype(np.int8), steps

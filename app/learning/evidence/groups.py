@@ -70,15 +70,15 @@ def find_groups(
     groups = torch.full_like(labels, UNGROUPED) if known is None else known.clone()
     near, next_group = max(least_distance, near_distance(units, labels, fraction)), first_number
     for rows in rows_by_label(labels):
-        distances, own = (1 - units[rows] @ units[rows].T).numpy(), groups[rows].numpy()
-        for row in (own == UNGROUPED).nonzero()[0]:
-            grouped = (own != UNGROUPED).nonzero()[0]
+        distances, numbers = (1 - units[rows] @ units[rows].T).numpy(), groups[rows].numpy()
+        for row in (numbers == UNGROUPED).nonzero()[0]:
+            grouped = (numbers != UNGROUPED).nonzero()[0]
             if len(grouped):
                 neighbour = grouped[distances[row, grouped].argmin()]
-                first = (own == own[neighbour]).argmax()
+                first = (numbers == numbers[neighbour]).argmax()
                 if distances[row, neighbour] < near and distances[row, first] < 2 * near:
-                    own[row] = own[neighbour]
+                    numbers[row] = numbers[neighbour]
                     continue
-            own[row], next_group = next_group, next_group + 1
-        groups[rows] = torch.from_numpy(own)
+            numbers[row], next_group = next_group, next_group + 1
+        groups[rows] = torch.from_numpy(numbers)
     return groups

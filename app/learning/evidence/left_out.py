@@ -43,10 +43,10 @@ def leave_out(
     if groups is None:
         groups = torch.full_like(labels, UNGROUPED)
         groups[rows] = find_groups(mu[rows], labels[rows], fraction=fraction)
-    for own in (rows[part] for part in rows_by_label(labels[rows])):
-        distinct, order = groups[own].unique(return_inverse=True)
+    for label_rows in (rows[part] for part in rows_by_label(labels[rows])):
+        distinct, order = groups[label_rows].unique(return_inverse=True)
         if len(distinct) > 1:
-            folds[own] = order % FOLDS
+            folds[label_rows] = order % FOLDS
     for fold in range(FOLDS):
         if (out := (folds == fold) & asked).any():
             kept = ~torch.isin(groups, groups[out])

@@ -32,6 +32,10 @@ def shortlist(roughly: Tensor, typically: Tensor, labels: Tensor) -> Tensor:
     rows = torch.zeros(len(typically), dtype=torch.bool).index_fill_(0, likely, True)[labels].nonzero()[:, 0]
     own_labels = labels[rows]
     for label in likely.tolist():
-        own = rows[own_labels == label]
-        chosen.append(own if len(own) <= ROWS_PER_LABEL else own[roughly[own].topk(ROWS_PER_LABEL).indices])
+        label_rows = rows[own_labels == label]
+        chosen.append(
+            label_rows
+            if len(label_rows) <= ROWS_PER_LABEL
+            else label_rows[roughly[label_rows].topk(ROWS_PER_LABEL).indices]
+        )
     return torch.cat(chosen).unique()

@@ -149,13 +149,13 @@ class SupportSet:
 
         def among(rows: Tensor, asked: slice) -> list[Answer]:
             chosen = slice(size) if len(rows) == size else rows  # a slice copies nothing
-            own = Adapted(queries.directions[asked], queries.lengths[asked])
+            compared = Adapted(queries.directions[asked], queries.lengths[asked])
             if self._is_large:
                 listed = mu_of([self._members[row] for row in rows.tolist()])
-                own, templates = cast(Whitening, self.adapter).pull_back(own, listed, self._lengths[chosen])
+                compared, templates = cast(Whitening, self.adapter).pull_back(compared, listed, self._lengths[chosen])
             else:
                 templates = Adapted(self._directions[chosen], self._lengths[chosen])
-            found = match(self.adapter, own, templates, self._labels[chosen], prototypes, overview.rows(asked))
+            found = match(self.adapter, compared, templates, self._labels[chosen], prototypes, overview.rows(asked))
             novelty = self.calibration.novelty(found.signs)
             if inspected and inspected.label_id in self._columns:
                 column = self._columns[inspected.label_id]

@@ -57,7 +57,7 @@ def predict(
 
 
 def print_confusions(confusions: list[dict[str, Any]]) -> None:
-    print_table(["Confused", "With", "Times"], (own.values() for own in confusions[:MOST_SHOWN]))
+    print_table(["Confused", "With", "Times"], (pair.values() for pair in confusions[:MOST_SHOWN]))
 
 
 def insight(name: Name, as_json: AsJson = False) -> None:
@@ -67,8 +67,14 @@ def insight(name: Name, as_json: AsJson = False) -> None:
     if as_json:
         return print_json(found)
     rows = [
-        (own["name"], own["sample_count"], own["groups"], own["accuracy"], "add samples" * own["needs_samples"])
-        for own in found["labels"]
+        (
+            label["name"],
+            label["sample_count"],
+            label["groups"],
+            label["accuracy"],
+            "add samples" * label["needs_samples"],
+        )
+        for label in found["labels"]
     ]
     print_table(["Label", "Samples", "Separate ones", "Estimated accuracy", ""], rows)
     print_confusions(found["confusions"])
@@ -107,5 +113,5 @@ def classifiers(as_json: AsJson = False) -> None:
     """List the classifiers."""
     with connect() as client:
         found = list(client.items("/classifiers"))
-    rows = ([own[key] for key in ("name", "version", "label_count", "sample_count", "backbone")] for own in found)
+    rows = ([row[key] for key in ("name", "version", "label_count", "sample_count", "backbone")] for row in found)
     print_json(found) if as_json else print_table(["Name", "Version", "Labels", "Samples", "Backbone"], rows)

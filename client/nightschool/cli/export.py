@@ -78,9 +78,9 @@ def export(
             return Path(split if has_tests else "", folders[label] if label else "")
 
         for split, label in {(sample["split"], sample["label"]) for sample in held if sample["label"]}:
-            (own := folder / folder_of(split, label)).mkdir(parents=True)
-            if own.name != label or could_be_structure(label):
-                (own / LABEL_FILE).write_text(label, encoding="utf-8")
+            (label_folder := folder / folder_of(split, label)).mkdir(parents=True)
+            if label_folder.name != label or could_be_structure(label):
+                (label_folder / LABEL_FILE).write_text(label, encoding="utf-8")
 
         def save(sample: dict[str, Any]) -> list[list[str]]:
             """Return the sample's rows of the table: one for each external id and metadata that it was sent with."""

@@ -78,8 +78,8 @@ def print_report(night: dict[str, Any]) -> None:
         if (tests := report.get("test")) and tests["count"]:
             before, after = (tests[when]["accuracy"] for when in ("before", "after"))
             say(f"Of {tests['count']} test samples, the old version gets {before:.1%} right, and the new {after:.1%}.")
-        moved = [own for own in (report["gate"] or {}).get("labels", []) if own["active"] != own["candidate"]]
-        moved.sort(key=lambda own: -abs(own["candidate"] - own["active"]))
+        moved = [label for label in (report["gate"] or {}).get("labels", []) if label["active"] != label["candidate"]]
+        moved.sort(key=lambda label: -abs(label["candidate"] - label["active"]))
         rows = ((label["label"], label["active"], label["candidate"]) for label in moved[:MOST_SHOWN])
         print_table(["Label", "Before", "After"], rows)
 

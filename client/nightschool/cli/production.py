@@ -43,7 +43,7 @@ def stats(name: Name, after: Moment = None, before: Moment = None, as_json: AsJs
         return print_json(found)
     columns = ("predictions", "unknown", "feedback", "accuracy")
     for key in ("day", "version"):
-        rows = ([own[column] for column in (key, *columns)] for own in found[f"by_{key}"])
+        rows = ([row[column] for column in (key, *columns)] for row in found[f"by_{key}"])
         print_table([column.capitalize() for column in (key, *columns)], rows)
     say(f"{found['predictions']} predictions, of which {found['unknown']} came back unknown.")
     if count := found["feedback"]:

@@ -61,7 +61,7 @@ def evaluate(
     if as_json:
         print_json(result)
     elif sent.done:
-        print_table(["Label", "Images", "Accuracy", "Unknown"], (own.values() for own in result["labels"]))
+        print_table(["Label", "Images", "Accuracy", "Unknown"], (label.values() for label in result["labels"]))
         _print_summary(result, result["images"])
     return finish(sent)
 
@@ -95,7 +95,7 @@ def _accuracy(hits: list[bool]) -> dict[str, Any]:
 
 
 def _print_stored(found: dict[str, Any]) -> None:
-    rows = ([own[key] for key in ("label", "count", "recall", "precision", "unknown")] for own in found["labels"])
+    rows = ([label[key] for key in ("label", "count", "recall", "precision", "unknown")] for label in found["labels"])
     print_table(["Label", "Images", "Recall", "Precision", "Unknown"], rows)
     if found["count"]:
         _print_summary(found, found["count"])

@@ -44,7 +44,9 @@ def list_webhooks(as_json: AsJson = False) -> None:
     """List the webhooks."""
     with connect() as client:
         found = list(client.items("/admin/webhooks"))
-    rows = ((own["id"], own["url"], reach(own["events"]), reach(own["classifiers"])) for own in found)
+    rows = (
+        (webhook["id"], webhook["url"], reach(webhook["events"]), reach(webhook["classifiers"])) for webhook in found
+    )
     print_json(found) if as_json else print_table(["Id", "URL", "Events", "Classifiers"], rows)
 
 
@@ -54,8 +56,14 @@ def deliveries(webhook_id: Id, as_json: AsJson = False) -> None:
     with connect() as client:
         found = list(client.items(f"{_path(webhook_id)}/deliveries"))
     rows = (
-        (own["created_at"][:19], own["type"], own["classifier"], own["outcome"], own["due_at"] and own["due_at"][:19])
-        for own in found
+        (
+            delivery["created_at"][:19],
+            delivery["type"],
+            delivery["classifier"],
+            delivery["outcome"],
+            delivery["due_at"] and delivery["due_at"][:19],
+        )
+        for delivery in found
     )
     print_json(found) if as_json else print_table(["Made (UTC)", "Event", "Classifier", "Outcome", "Next try"], rows)
 

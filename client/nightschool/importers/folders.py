@@ -42,18 +42,23 @@ class Folders:
         self._files, self._label_from = files, label_from
         children = defaultdict(set)
         for folder in {path.parent for path in files.images}:
-            for own in (folder, *folder.parents)[:-1]:
-                children[own.parent].add(own)
+            for place in (folder, *folder.parents)[:-1]:
+                children[place.parent].add(place)
         self._splits: dict[PurePosixPath, str] = {}
         for parent, siblings in sorted(children.items()):  # so each comes after those that hold it
-            named = {own: split for own in siblings if (split := split_named(own.name)) and not self._is_marked(own)}
-            is_inside_split = any(own in self._splits for own in (parent, *parent.parents))
+            named = {
+                sibling: split
+                for sibling in siblings
+                if (split := split_named(sibling.name)) and not self._is_marked(sibling)
+            }
+            is_inside_split = any(above in self._splits for above in (parent, *parent.parents))
             is_alone = len(siblings) == 1 and all(
-                own.name == parent.name or (own.name.casefold() in SPLIT_WORDS and not is_inside_split) for own in named
+                sibling.name == parent.name or (sibling.name.casefold() in SPLIT_WORDS and not is_inside_split)
+                for sibling in named
             )
             if len(set(named.values())) > 1 or is_alone:
                 self._splits |= named
-        if label_from and all(len(own.parts) == 1 and own not in children for own in self._splits):
+        if label_from and all(len(place.parts) == 1 and place not in children for place in self._splits):
             self._splits = {}  # they hold no folder, and the user says that some folder is the label
         self._holding_splits = {split.parent for split in self._splits}
 
@@ -78,7 +83,7 @@ class Folders:
             [path for path in self._files.images if not self._splits or self.split_of(path)],
         )
         chains = {
-            folder: [own for own in (folder, *folder.parents)[-2::-1] if own not in self._splits]
+            folder: [place for place in (folder, *folder.parents)[-2::-1] if place not in self._splits]
             for folder in {path.parent for path in images}
         }
         nested = [chain for chain in chains.values() if chain]

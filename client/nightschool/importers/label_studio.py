@@ -34,14 +34,18 @@ def read_tasks(file: PurePath, tasks: list[dict[str, Any]], tag: str | None) -> 
     """Every annotator's choice counts, so an image on which they differ has several labels."""
 
     def results(task: dict[str, Any]) -> list[dict[str, Any]]:
-        return [result for own in task["annotations"] if not own.get("was_cancelled") for result in own["result"]]
+        return [result for work in task["annotations"] if not work.get("was_cancelled") for result in work["result"]]
 
     every = [result for task in tasks for result in results(task) if "from_name" in result]
     choosing = {result["from_name"] for result in every if result["type"] == "choices"}
     tag = _the_tag(file, choosing or {result["from_name"] for result in every}, tag)
     image_field = _image_field(file, [task["data"] for task in tasks])
     entries = [
-        _entry(file, task["data"][image_field], [own["value"] for own in results(task) if own.get("from_name") == tag])
+        _entry(
+            file,
+            task["data"][image_field],
+            [result["value"] for result in results(task) if result.get("from_name") == tag],
+        )
         for task in tasks
     ]
     return Listing(FORMAT, entries, is_remote=True)

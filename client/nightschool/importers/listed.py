@@ -28,7 +28,7 @@ def locate(files: Files, list_path: PurePosixPath, listing: Listing) -> list[Pur
     """Return each entry's file, or why it has none. No file is guessed for two different names."""
 
     def file_of(entry: Entry) -> PurePosixPath | str:
-        for reference in (own.replace("\\", "/") for own in entry.references):
+        for reference in (written.replace("\\", "/") for written in entry.references):
             if found := files.at(list_path.parent, reference.lstrip("/") if listing.is_remote else reference):
                 return found
             alike = files.ending_like(reference, is_remote=listing.is_remote)
@@ -58,7 +58,7 @@ def items_of(files: Files, placed: list[tuple[Entry, PurePosixPath | str]], opti
     for entry, path in placed:
         if not isinstance(path, str):
             labels[path, entry.box] |= {label for label in map(normal_label, entry.labels) if label}
-    several = [key for key, own in labels.items() if len(own) > 1] if options.with_labels else []
+    several = [key for key, names in labels.items() if len(names) > 1] if options.with_labels else []
     if several and options.several is None:
         raise BadInput(
             f"{len(several)} images have several labels, such as {files.root / str(several[0][0])}: "

@@ -70,7 +70,7 @@ def _under_headings(
         return label_studio.read_flat(file, rows, label_column and label_column.lower().replace(" ", "_"))
     words = list(map(_word, headings))
     known = HEADINGS | ({"label": (_word(label_column),)} if label_column else {})
-    found = {key: [column for column, word in enumerate(words) if word in own] for key, own in known.items()}
+    found = {key: [column for column, word in enumerate(words) if word in synonyms] for key, synonyms in known.items()}
     if not found["path"]:
         return None
     if not label_column and (
@@ -79,10 +79,14 @@ def _under_headings(
         return one_hot
     if not found["label"]:
         return None
-    exact = {key: [column for column in own if words[column] == key] or own for key, own in found.items() if own}
-    if doubled := [key for key, own in exact.items() if len(own) > 1]:
+    exact = {
+        key: [column for column in matches if words[column] == key] or matches
+        for key, matches in found.items()
+        if matches
+    }
+    if doubled := [key for key, matches in exact.items() if len(matches) > 1]:
         raise BadInput(f"Line {number} of {file} has two columns that could be the {doubled[0]}. Rename one.")
-    return _plain_table(file, {key: own[0] for key, own in exact.items()}, len(headings), lines)
+    return _plain_table(file, {key: matches[0] for key, matches in exact.items()}, len(headings), lines)
 
 
 def _one_hot(file: PurePath, headings: list[str], path_column: int, lines: Lines, *, has_label: bool) -> Listing | None:

@@ -45,10 +45,10 @@ def read_rows(file: PurePath, lines: list[tuple[int, list[str]]]) -> Listing | N
 
 def read_objects(file: PurePath, objects: list[dict[str, Any]]) -> Listing:
     entries = []
-    for own in objects:
-        if own.get("boundingBoxAnnotations"):
+    for record in objects:
+        if record.get("boundingBoxAnnotations"):
             raise _has_boxes(file)
-        annotations = own.get("classificationAnnotations") or filter(None, [own.get("classificationAnnotation")])
-        use = (own.get("dataItemResourceLabels") or {}).get("aiplatform.googleapis.com/ml_use")
-        entries.append(_entry(own["imageGcsUri"], [annotation["displayName"] for annotation in annotations], use))
+        annotations = record.get("classificationAnnotations") or filter(None, [record.get("classificationAnnotation")])
+        use = (record.get("dataItemResourceLabels") or {}).get("aiplatform.googleapis.com/ml_use")
+        entries.append(_entry(record["imageGcsUri"], [annotation["displayName"] for annotation in annotations], use))
     return Listing(FORMAT, entries, is_remote=True)

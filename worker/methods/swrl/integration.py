@@ -57,7 +57,7 @@ def learn_shares(
 
     def batches() -> Iterator[tuple[Tensor, ...]]:
         while True:
-            yield tuple(torch.randint(len(own), (BATCH,), generator=run.generator) for own in ripples)
+            yield tuple(torch.randint(len(kind), (BATCH,), generator=run.generator) for kind in ripples)
 
     def loss_of(old: Tensor, new: Tensor) -> Tensor:
         weights = {f"{name}.weight": weight for name, weight in mix(neocortex, hippocampus, shares()).items()}

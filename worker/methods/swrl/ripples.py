@@ -111,6 +111,6 @@ class Ripples:
         down, across = ((corners + spans * (torch.arange(side) + 0.5) / side) * whole_side).long()
         words = self.words.at(self.cells[chosen[:, None, None], down[:, :, None], across[:, None, :]])
         patches = words.means.float()
-        for own, spreads, number in zip(patches, words.spreads, self.grain_numbers[chosen].tolist(), strict=True):
-            own += spreads[..., None] * noise_along(self.grains[number], side**2, generator).view_as(own)
+        for grid, spreads, number in zip(patches, words.spreads, self.grain_numbers[chosen].tolist(), strict=True):
+            grid += spreads[..., None] * noise_along(self.grains[number], side**2, generator).view_as(grid)
         return self.leading[chosen].float(), patches
