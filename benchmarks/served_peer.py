@@ -19,8 +19,9 @@ from torch.nn.functional import normalize
 
 from app.encoding.runtimes.precision import has_fast_bfloat16
 from app.settings import usable_cores
-from benchmarks.peers import load_model, preprocess
+from benchmarks.peers import DEVICE, load_model, preprocess
 from benchmarks.server import free_port, wait_for
+from benchmarks.timing import CLIENTS
 
 
 class Tuning(NamedTuple):
@@ -30,8 +31,9 @@ class Tuning(NamedTuple):
 
 
 def tunings() -> list[Tuning]:
-    dtype = "bfloat16" if has_fast_bfloat16(torch.device("cpu")) else "float32"
-    return [Tuning(usable_cores(), 1, dtype), Tuning(1, 8, dtype), Tuning(1, 1, dtype)]
+    """Return a worker for each core that the clients can keep busy, one worker that batches, and one that does not."""
+    dtype = "bfloat16" if has_fast_bfloat16(DEVICE) else "float32"
+    return [Tuning(min(CLIENTS, usable_cores()), 1, dtype), Tuning(1, CLIENTS, dtype), Tuning(1, 1, dtype)]
 
 
 class Peer(litserve.LitAPI):
@@ -41,7 +43,8 @@ class Peer(litserve.LitAPI):
 
     def setup(self, device: str) -> None:
         torch.set_num_threads(usable_cores() // self.tuning.workers)
-        self.model, stored = load_model().to("cpu", getattr(torch, self.tuning.dtype)), load_file(self.index)
+        self.model = load_model().to(getattr(torch, self.tuning.dtype))
+        stored = load_file(self.index, device=DEVICE.type)
         self.known, self.labels = normalize(stored["embeddings"], dim=1), stored["labels"]
 
     def decode_request(self, request: Request) -> torch.Tensor:
@@ -49,7 +52,7 @@ class Peer(litserve.LitAPI):
 
     @torch.inference_mode()
     def predict(self, pixels: torch.Tensor) -> list[int] | int:
-        found = self.model(pixels.view(-1, *pixels.shape[-3:]).to(self.model.dtype)).pooler_output.float()
+        found = self.model(pixels.view(-1, *pixels.shape[-3:]).to(DEVICE, self.model.dtype)).pooler_output.float()
         return self.labels[(found @ self.known.T).argmax(dim=1)].view(pixels.shape[:-3]).tolist()
 
     def encode_response(self, label: int) -> dict[str, int]:
@@ -81,6 +84,6 @@ def serving(index: Path, tuning: Tuning) -> Iterator[httpx.Client]:
 if __name__ == "__main__":
     port, index, workers, batch, dtype = sys.argv[1:]
     api = Peer(Path(index), Tuning(int(workers), int(batch), dtype))
-    litserve.LitServer(api, accelerator="cpu", workers_per_device=int(workers)).run(
+    litserve.LitServer(api, accelerator=DEVICE.type, devices=1, workers_per_device=int(workers)).run(
         host="127.0.0.1", port=int(port), num_api_servers=1, log_level="warning", generate_client_file=False
     )

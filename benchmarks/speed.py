@@ -15,6 +15,7 @@ from safetensors.torch import save_file
 from app.encoding.bases import ensure_base
 from app.encoding.decoding.decode import Upload
 from app.encoding.encoder import Encoder
+from app.encoding.reading import Reading
 from app.encoding.runtimes.hardware import Hardware
 from benchmarks.harness import Figures, parse_arguments, print_table, run_all
 from benchmarks.image_sets import Sample, load, shots
@@ -66,7 +67,8 @@ def predictor(classifier: Classifier) -> Send:
 def encoder_rate(server: Server, images: list[bytes]) -> float:
     settings = server.settings
     encoder = Encoder(ensure_base(server.open_store(), settings.backbone, None), Hardware("auto", settings.threads))
-    return 1000 * len(images) / milliseconds(encoder.encode, [Upload("", image) for image in images], None)
+    uploads = [Upload("", image) for image in images]
+    return 1000 * len(images) / milliseconds(encoder.encode, uploads, Reading(None))
 
 
 def teach_by_command(classifier: Classifier, train: list[Sample]) -> float:

@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
+from app.encoding.version_files import MEMORY
 from benchmarks.harness import Figures, parse_arguments, print_table, run_all
 from benchmarks.image_sets import Sample, by_domain, by_label, load, omniglot, shots
 from benchmarks.lending import lend_network
@@ -52,6 +53,12 @@ def expected_change(night: dict[str, Any], labels_by_day: list[list[str]]) -> fl
     labels = {label for day in labels_by_day for label in day}
     recalls = [recall for recall in night["report"]["gate"]["labels"] if recall["label"] in labels]
     return 100 * mean([recall["candidate"] - recall["active"] for recall in recalls] or [0])
+
+
+def memory_megabytes(server: Server) -> float:
+    """Return the size of the memory that the server wrote last."""
+    files = [file.stat() for file in server.data_dir.rglob(MEMORY)]
+    return max(files, key=lambda file: file.st_mtime).st_size / 1e6 if files else 0
 
 
 def live(server: Server, data: Path, seed: int, *, file: str, variant: str, arguments: argparse.Namespace) -> Figures:
@@ -95,6 +102,7 @@ def live(server: Server, data: Path, seed: int, *, file: str, variant: str, argu
             promoted += night["state"] == "promoted"
             seconds.append(time.monotonic() - started)
             log.info("%s: %s %s", night["state"], night["reason"], (night["report"] or {}).get("training"))
+            log.info("The memory takes %.1f MB", memory_megabytes(server))
             if arguments.first_night_only and number == 0:
                 make_twin("first night only")
         history.append(scores(tracked[: number + 1]))

@@ -15,6 +15,7 @@ from PIL import Image
 from benchmarks.harness import Figures
 
 CLIENTS = 8
+SHORTEST_SECONDS = 3  # of a timing; a GPU answers every image within a second, which is too short to trust
 PHONE_SIZE = (4032, 3024)
 
 Send = Callable[[bytes], Any]
@@ -50,8 +51,10 @@ def throughput(send: Send, images: Sequence[bytes]) -> tuple[float, list[Any]]:
     with ThreadPoolExecutor(CLIENTS) as clients:
         list(clients.map(send, images[:CLIENTS]))
         started = time.perf_counter()
-        replies = list(clients.map(send, images))
-        return len(images) / (time.perf_counter() - started), replies
+        replies, passes = list(clients.map(send, images)), 1
+        while (seconds := time.perf_counter() - started) < SHORTEST_SECONDS:
+            replies, passes = list(clients.map(send, images)), passes + 1
+        return passes * len(images) / seconds, replies
 
 
 def phone_photo(image: bytes) -> bytes:

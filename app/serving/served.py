@@ -1,6 +1,5 @@
 """One version of one classifier, as this process serves it."""
 
-import threading
 import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +28,7 @@ from app.learning.matching.patch_bank import PatchBank
 from app.learning.matching.support import Answer, Inspected, Member, SupportSet, columns_of, mu_of
 from app.learning.rows import spread_evenly
 from app.serving.inspector import Inspector
+from app.serving.shared_lock import SharedLock
 from app.store.database import Store
 from app.store.queries import (
     IS_TAUGHT,
@@ -70,7 +70,7 @@ class Served:
     def __init__(self, store: Store, hardware: Hardware, version: Row, encoder: Encoder) -> None:
         self.version, self.encoder = version, encoder
         self._store, self._hardware = store, hardware
-        self._lock = threading.Lock()
+        self._lock = SharedLock()  # so that each core can match an image of its own
         self._change = self._fitted_change = -1
         self._members: dict[str, Member] = {}  # those that answer
         self._archived: dict[str, Member] = {}  # and those that would, if their label were not archived
@@ -95,7 +95,7 @@ class Served:
         """Apply the stored changes that this process lacks, at least up to number `change`."""
         if change <= self._change:
             return
-        with self._lock:
+        with self._lock.writing():
             if change > self._change:
                 self._apply_changes()
 
@@ -114,13 +114,13 @@ class Served:
         if self._support and self._support.adapter.voters != (self._k or 0):
             self.refit()
         mu, patches, offset = queries.templates[:, 0], queries.patches, self.encoder.patch_offset if explain else 0
-        with self._lock:
+        with self._lock.reading():
             bank, normal = self._inspector.bank, self._normal_label_id
         inspected = heat = None
         if bank and normal and patches.numel():  # outside the lock, since it takes far longer than the rest
             distances = bank.distances(patches)
             inspected, heat = Inspected(normal, bank.novelty(distances)), bank.heat(distances)
-        with self._lock:
+        with self._lock.reading():
             if not self._support and self._archived:
                 raise Conflict(f"Every label of {classifier.name!r} is archived. Bring one back, or teach another.")
             if not self._support:
@@ -158,7 +158,7 @@ class Served:
     def taught(self, classifier: Row) -> Taught:
         """Return the support set with an adapter that is fitted to it."""
         self.settle(classifier)
-        with self._lock:
+        with self._lock.reading():
             members = [self._members[sample_id] for sample_id in sorted(self._members)]
             fitted = self._support.adapter, self._support.calibration
             return Taught(
@@ -183,10 +183,10 @@ class Served:
     def refit(self, *, threads: int = 1) -> None:
         """Fit adapter and calibration beside the support set that is answering, then put the new one in its place."""
         started = time.monotonic()
-        with self._lock:
+        with self._lock.writing():
             before, change, self._changed_at = dict(self._members), self._change, None
         support, near = self._fit([before[sample_id] for sample_id in sorted(before)], threads)
-        with self._lock:
+        with self._lock.writing():
             if change < self._fitted_change:  # a later refit was quicker
                 return
             support.remove(before.keys() - self._members.keys())

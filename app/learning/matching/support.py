@@ -71,7 +71,9 @@ class Inspected(NamedTuple):
 
 
 class SupportSet:
-    """Adding or removing a member costs the same whatever the size of the set. Not thread-safe.
+    """Adding or removing a member costs the same whatever the size of the set.
+
+    Several threads may ask it at once, but none while another changes it.
 
     Under whitening, a set that begins with many members keeps only a sketch of each, and compares a query with the
     members that the sketches shortlist.
