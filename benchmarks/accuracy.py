@@ -79,7 +79,8 @@ def live(stream: Stream, server: Server, data: Path, seed: int, *, peers: bool) 
     """Each night is tested on the labels taught so far. Among the `peers` is a twin that never sleeps."""
     days, test = stream(data, seed)
     classifier, twin = server.create(), server.create()
-    taught, changes, new_label_gains, seconds, promoted = [], [], [], 0.0, 0
+    taught: list[Sample] = []
+    changes, new_label_gains, seconds, promoted = [], [], 0.0, 0
     teaching_seconds = 0.0
     for day in days:
         new_labels = {sample.label for sample in day} - {sample.label for sample in taught}

@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 from PIL import Image
 
-from benchmarks.harness import Figures, parse_arguments, print_table, run_all
+from benchmarks.harness import Benchmark, Figures, parse_arguments, print_table, run_all
 from benchmarks.image_sets import Sample, flipped, load, shots
 from benchmarks.metrics import calibration_error, hits, nulls
 from benchmarks.server import Classifier, Server
@@ -21,7 +21,7 @@ REVIEW_ROUNDS, REVIEWED_A_ROUND = 3, 10
 
 def grocery(server: Server, data: Path, seed: int) -> Figures:
     """The strangers are the test images of pacs and eurosat."""
-    test, classifier, figures = load(data / "grocery.zip", "test"), server.create(), {}
+    test, classifier, figures = load(data / "grocery.zip", "test"), server.create(), Figures()
     strangers = load(data / "pacs.zip", "test") + load(data / "eurosat.zip", "test")
     classifier.teach(load(data / "grocery.zip", "train"))
     for when in ("day", "night"):
@@ -108,7 +108,7 @@ def review(server: Server, data: Path, seed: int, *, file: str) -> Figures:
     return figures | {"by the queue": classifier.accuracy(test)}
 
 
-RUNS = {
+RUNS: dict[str, Benchmark] = {
     "grocery": grocery,
     "corrections": corrections,
     "wrong-labels": wrong_labels,

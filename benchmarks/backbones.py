@@ -54,7 +54,7 @@ def exported_guesses(classifier: Classifier, asked: list[Sample], bits: int) -> 
 
 
 def export(file: str, server: Server, data: Path, seed: int) -> Figures:
-    classifier, figures = server.create(), {}
+    classifier, figures = server.create(), Figures()
     classifier.teach(shots(load(data / file, "train"), 2 * TAUGHT, seed))
     test = load(data / file, "test")
     asked = shots(test, 500 // len({sample.label for sample in test}), seed)

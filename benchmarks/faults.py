@@ -16,6 +16,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import httpx
@@ -23,7 +24,7 @@ from PIL import Image
 
 from app.store.blobs import CLASSIFIERS
 from benchmarks.image_sets import Sample
-from benchmarks.processes import descendants, is_alive
+from benchmarks.processes import descendants, have_ended, is_alive
 from benchmarks.server import Classifier, Server, running, wait_for
 from worker.process.housekeeping import sweep_orphans
 
@@ -94,7 +95,7 @@ def kill_at_random(server: Server, kills: int, chance: random.Random) -> Counter
             process.kill()
             process.wait()
             with suppress(TimeoutError):
-                wait_for(lambda children=children: not any(map(is_alive, children)), seconds=20)
+                wait_for(partial(have_ended, children), seconds=20)
             counts["orphaned"] += sum(map(is_alive, children))
             if victim == "api":
                 server.start("--no-worker")
@@ -161,7 +162,7 @@ def run(kills: int, seed: int, *, pause_seconds: float = 0.5) -> dict[str, int]:
             with suppress(httpx.TransportError):
                 step()
 
-    with running("--no-worker", **SETTINGS) as server, ThreadPoolExecutor(2) as pool:
+    with running("--no-worker", folder=None, kind=Server, **SETTINGS) as server, ThreadPoolExecutor(2) as pool:
         client = Client(server.create(input_size=16), seed)
         client.teach(24)
         loops = [pool.submit(repeat, step) for step in (client.work, client.ask_for_a_night)]

@@ -88,7 +88,9 @@ def run_all(
         return figures
 
     with ExitStack() as stack, ThreadPoolExecutor(arguments.servers) as pool:
-        for server in pool.map(lambda _: stack.enter_context(running(**environment)), range(arguments.servers)):
+        for server in pool.map(
+            lambda _: stack.enter_context(running(folder=None, kind=Server, **environment)), range(arguments.servers)
+        ):
             server.time_budget_seconds = arguments.time_budget
             idle.put(server)
         seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)

@@ -18,6 +18,8 @@ def lend_network(lender: Classifier, borrowers: Sequence[Classifier]) -> None:
         for borrower in borrowers:
             version = active_version(connection, get_classifier(connection, borrower.name))
             folder = version_key(version.classifier_id, version.id)
-            shutil.copytree(*map(store.blobs.local_folder, (source.folder, folder)), copy_function=os.link)
+            shutil.copytree(
+                store.blobs.local_folder(source.folder), store.blobs.local_folder(folder), copy_function=os.link
+            )
             copied = {"folder": folder, "manifest_sha256": source.manifest_sha256}
             connection.execute(versions.update().where(versions.c.id == version.id).values(copied))

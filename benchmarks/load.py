@@ -19,7 +19,8 @@ SECONDS = 20
 
 async def flood(classifier: Classifier, images: Sequence[Sample], rate: float) -> Figures:
     """Send at a fixed rate whatever comes back. An HTTP library would cost more than a refusal does."""
-    server, idle, memory = classifier.server, [], []
+    server, memory = classifier.server, []
+    idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
     milliseconds: defaultdict[int, list[float]] = defaultdict(list)
     head = f"POST /v1{classifier.path}/predict HTTP/1.1\r\nHost: localhost\r\n"
     head += f"Authorization: {server.http.headers['authorization']}\r\n"

@@ -14,7 +14,7 @@ from app.learning.matching.elbo_adapter import fit_elbo_adapter
 from app.learning.networks.elbo import draw
 from app.learning.networks.pixels import ConvolutionalVae
 from app.store.blobs import MANIFEST, Blobs, sha256_of
-from benchmarks.harness import Figures, parse_arguments, print_table, run_all
+from benchmarks.harness import Benchmark, Figures, parse_arguments, print_table, run_all
 from benchmarks.image_sets import Sample, load, shots
 from benchmarks.server import Server
 
@@ -91,7 +91,7 @@ def draw_dreams(server: Server, path: str, taught: list[Sample], day: list[Sampl
     Image.fromarray(sheet.numpy()).resize((2 * sheet.shape[1], 2 * sheet.shape[0])).save(FIGURE)
 
 
-RUNS = {
+RUNS: dict[str, Benchmark] = {
     "paper": partial(two_days, recipe="paper", gate=False),
     "default": two_days,
     "default-images-kept": partial(two_days, keep_images=True),

@@ -4,7 +4,7 @@ import functools
 import io
 import threading
 from collections.abc import Sequence
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
@@ -26,7 +26,7 @@ _lock = threading.Lock()
 
 
 @functools.cache
-def load_model() -> torch.nn.Module:
+def load_model() -> Any:
     from transformers import AutoModel
 
     return AutoModel.from_pretrained("facebook/dinov2-small").to(DEVICE).eval()

@@ -1,5 +1,6 @@
 """Looking at the processes that a server started. Linux only."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +18,10 @@ def is_alive(pid: int) -> bool:
     with suppress(FileNotFoundError, ProcessLookupError):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
     return False
+
+
+def have_ended(pids: Iterable[int]) -> bool:
+    return not any(map(is_alive, pids))
 
 
 def resident_megabytes(pid: int, field: str = "VmRSS") -> float:

@@ -21,7 +21,7 @@ from app.store.prediction_log import append
 from app.store.queries import get_classifier
 from app.store.tables import first_id_at, now, predictions
 from benchmarks.accuracy import STREAMS
-from benchmarks.harness import Figures, parse_arguments, print_table, run_all
+from benchmarks.harness import Benchmark, Figures, parse_arguments, print_table, run_all
 from benchmarks.image_sets import Sample, load, png, shots
 from benchmarks.server import Classifier, Server
 from benchmarks.timing import milliseconds, sender
@@ -151,7 +151,7 @@ def million(server: Server, data: Path, seed: int) -> Figures:
 
 
 ESTIMATED = ("grocery", "grocery-5-each", "eurosat", "eurosat-5-each", "pacs", "pacs-5-each", "cifar100-10-nights")
-RUNS = {
+RUNS: dict[str, Benchmark] = {
     **{f"estimate-{stream}": partial(estimate, stream=stream) for stream in ESTIMATED},
     "sketches": partial(to_sketches, taught=("photo",)),
     "taught-sketches": partial(to_sketches, taught=("photo", "sketch")),

@@ -17,7 +17,7 @@ from app.encoding.encoder import pack, unpack
 from app.encoding.patches import write_patches
 from app.store.queries import active_version, add_templates, ensure_labels, get_classifier, next_change, template_under
 from app.store.tables import classifiers, new_id, samples, templates, versions
-from benchmarks.harness import Figures, parse_arguments, print_table, run_all
+from benchmarks.harness import Benchmark, Figures, parse_arguments, print_table, run_all
 from benchmarks.image_sets import Sample, load, shots
 from benchmarks.lending import lend_network
 from benchmarks.processes import peak_megabytes, resident_megabytes
@@ -191,7 +191,7 @@ def good_parts(server: Server, data: Path, seed: int) -> Figures:
     return figures
 
 
-RUNS = {
+RUNS: dict[str, Benchmark] = {
     "1000": partial(sized, label_count=50),
     "100000": partial(sized, label_count=5000),
     "50-slept": many,

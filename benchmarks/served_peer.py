@@ -36,7 +36,7 @@ def tunings() -> list[Tuning]:
     return [Tuning(min(CLIENTS, usable_cores()), 1, dtype), Tuning(1, CLIENTS, dtype), Tuning(1, 1, dtype)]
 
 
-class Peer(litserve.LitAPI):
+class Peer(litserve.LitAPI):  # type: ignore[misc]
     def __init__(self, index: Path, tuning: Tuning) -> None:
         super().__init__(max_batch_size=tuning.batch, batch_timeout=0.005 * (tuning.batch > 1))
         self.index, self.tuning = index, tuning

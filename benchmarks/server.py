@@ -61,7 +61,8 @@ class Server:
     def settings(self) -> Settings:
         """Those that name its store."""
         given = {name: self.environment.get(f"NIGHTSCHOOL_{name.upper()}") for name in ("database_url", "storage_url")}
-        return Settings(data_dir=self.data_dir, **{name: url or None for name, url in given.items() if url is not None})
+        urls: dict[str, Any] = {name: url or None for name, url in given.items() if url is not None}
+        return Settings(data_dir=self.data_dir, **urls)
 
     def open_store(self) -> Store:
         return Store(self.settings)

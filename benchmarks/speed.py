@@ -8,6 +8,7 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
@@ -31,7 +32,7 @@ class Trial:
         self.images = [sample.image for sample in self.asked]
         self._photos = [phone_photo(image) for image in self.images[:8]] * 4
 
-    def speeds(self, send: Send) -> tuple[Figures, list[dict]]:
+    def speeds(self, send: Send) -> tuple[Figures, list[dict[str, Any]]]:
         rate, replies = throughput(send, self.images)
         return {
             "a second": rate,

@@ -31,7 +31,7 @@ def sender(http: httpx.Client, path: str, **fields: str) -> Send:
     return send
 
 
-def milliseconds(work: Callable[..., object], *arguments: object) -> float:
+def milliseconds[*Arguments](work: Callable[[*Arguments], object], *arguments: *Arguments) -> float:
     started = time.perf_counter()
     work(*arguments)
     return 1000 * (time.perf_counter() - started)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.harness import Figures, parse_arguments, print_table, run_all
+from benchmarks.harness import Benchmark, Figures, parse_arguments, print_table, run_all
 from benchmarks.image_sets import Sample, by_label, load, shots
 from benchmarks.metrics import Answers, auroc, hits, mean_recall, nulls
 from benchmarks.peers import nearest_patch_distances
@@ -117,7 +117,7 @@ def known_defects(server: Server, data: Path, seed: int, *, untaught: str | None
     return figures
 
 
-RUNS = {
+RUNS: dict[str, Benchmark] = {
     "grocery": partial(look_alikes, file="grocery.zip", elsewhere="pacs.zip"),
     "eurosat": partial(look_alikes, file="eurosat.zip", elsewhere="pacs.zip"),
     "pacs": partial(look_alikes, file="pacs.zip", elsewhere="eurosat.zip"),
