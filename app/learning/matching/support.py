@@ -15,7 +15,7 @@ from app.learning.matching.confidence import Calibration, with_defects
 from app.learning.matching.scores import Match, Prototypes, match
 from app.learning.matching.search import SKETCH_WIDTH, shortlist, sketch
 
-MOST_COMPARED = 8192  # templates that are searched whole: 75 MB to read for each query, at the default width
+MOST_COMPARED = 8192  # templates that are searched whole: 70 MB to read for each query, at the default width
 FEWEST_SHORTLISTED = 1024  # about a shortlist's own length, so that shortlisting fewer rows would save nothing
 ADAPTED_AT_ONCE = 1024  # 9 MB at the default width
 MOST_PARTS_AHEAD = 16  # of the thread that stores them, which bounds the memory that they take
