@@ -29,7 +29,7 @@ from benchmarks.server import Classifier, Server, running, wait_for
 from worker.process.housekeeping import sweep_orphans
 
 NIGHT = {"gate": False, "options": {"initial_steps": 5, "steps": 5}}
-SETTINGS = {
+SETTINGS: dict[str, Any] = {
     "NIGHTSCHOOL_BACKBONE": "pixels",
     "NIGHTSCHOOL_DEVICE": "cpu",
     "NIGHTSCHOOL_WORKER_TIMEOUT_SECONDS": "6",
@@ -162,7 +162,7 @@ def run(kills: int, seed: int, *, pause_seconds: float = 0.5) -> dict[str, int]:
             with suppress(httpx.TransportError):
                 step()
 
-    with running("--no-worker", folder=None, kind=Server, **SETTINGS) as server, ThreadPoolExecutor(2) as pool:
+    with running("--no-worker", **SETTINGS) as server, ThreadPoolExecutor(2) as pool:
         client = Client(server.create(input_size=16), seed)
         client.teach(24)
         loops = [pool.submit(repeat, step) for step in (client.work, client.ask_for_a_night)]

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from benchmarks.server import Server, running
 
@@ -66,7 +67,7 @@ class ResultsFile:
 
 
 def run_all(
-    benchmarks: Mapping[str, Benchmark], arguments: argparse.Namespace, **environment: str
+    benchmarks: Mapping[str, Benchmark], arguments: argparse.Namespace, **environment: Any
 ) -> dict[str, Figures]:
     """Return each benchmark's means over the seeds. Single runs go to standard error as they end."""
     idle: queue.SimpleQueue[Server] = queue.SimpleQueue()
@@ -88,9 +89,7 @@ def run_all(
         return figures
 
     with ExitStack() as stack, ThreadPoolExecutor(arguments.servers) as pool:
-        for server in pool.map(
-            lambda _: stack.enter_context(running(folder=None, kind=Server, **environment)), range(arguments.servers)
-        ):
+        for server in pool.map(lambda _: stack.enter_context(running(**environment)), range(arguments.servers)):
             server.time_budget_seconds = arguments.time_budget
             idle.put(server)
         seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
